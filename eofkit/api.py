@@ -89,6 +89,12 @@ def fit(
         The cell areas (never their roots).
     missing : {"raise", "drop", "fill"}
         What to do about cells that are missing at some times only.
+    invalid : "auto", float, list or None
+        Values that mark missing data, besides those that the variable declares invalid. None
+        takes every finite value as it is.
+    stamps : {"start", "end"}, optional
+        The end of its period at which each mean is stamped, for data that have lost their time
+        bounds. CESM stamps the end.
     """
     method = as_method(method)
     n_modes = checked_modes(n_modes, method)

@@ -91,6 +91,7 @@ def cpcca(
         _TITLES.get(tuple(alphas), "CPCCA"),  # type: ignore[arg-type]
         int(lag),
         sign,
+        options.get("stamps"),
         n_modes=n_modes,
         solver=solver,
         seed=seed,
@@ -164,7 +165,8 @@ def multi_cca(
         raise EofkitError("multi_cca needs two or more fields, as in multi_cca([sst, slp, rain]).")
     parsed = _options_of(fields, options, _for_each("field_options", field_options, len(fields)))
     sides = _sides(method, [0.0] * len(fields), n_pca)
-    return _fit(fields, parsed, sides, "CCA", 0, sign, n_modes=n_modes, solver=solver, seed=seed)
+    asked = {"n_modes": n_modes, "solver": solver, "seed": seed}
+    return _fit(fields, parsed, sides, "CCA", 0, sign, options.get("stamps"), **asked)
 
 
 def _named(name: str, alpha: tuple[int, int], left: Data, right: Data, options: dict) -> Coupled:
@@ -180,12 +182,13 @@ def _fit(
     title: str,
     lag: int,
     sign: Mapping[int, Any] | None,
+    stamps: str | None,
     **asked: Any,
 ) -> Coupled:
     asked["n_modes"] = checked_modes(asked["n_modes"], sides[0])
     check_solver(asked["solver"], asked["seed"])
     check_request(sign)
-    with prepare_together(fields, options, [0] + [lag] * (len(fields) - 1)) as prepared:
+    with prepare_together(fields, options, [0] + [lag] * (len(fields) - 1), stamps) as prepared:
         if not sides[0].takes_complex and any(p.anomalies.dtype.kind == "c" for p in prepared):
             raise EofkitError('method="hilbert" needs real values, but these are complex.')
         coupling = couple([own.problem(matrix, **asked) for own, matrix in prepared], sides)
@@ -233,5 +236,5 @@ def _options_of(
             )
         base = shared if has or not any(have) else shared | {"var": None}
         Options.parse(base, also=_ARGUMENTS)
-        parsed.append(Options.parse({**base, **(own or {})}))
+        parsed.append(Options.parse({**base, "stamps": None, **(own or {})}))
     return parsed

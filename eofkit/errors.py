@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import difflib
 import os
+import re
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 _OURS = str(Path(__file__).parent) + os.sep, contextlib.__file__
 
@@ -27,6 +29,23 @@ def warn(message: str) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith(_OURS):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, EofkitWarning, stacklevel=level)
+
+
+@contextlib.contextmanager
+def ignoring(message: str = "", category: type[Warning] = Warning) -> Iterator[None]:
+    """Ignore a library's warning within a block, in any thread.
+
+    `warnings.catch_warnings` restores the whole list of filters, so with two threads at once, one
+    of them puts back the other's filter for good.
+    """
+    entry = ("ignore", re.compile(message), category, None, 0)
+    filters: Any = warnings.filters
+    filters.insert(0, entry)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):
+            filters.remove(entry)
 
 
 def listed(names: Iterable[object]) -> str:

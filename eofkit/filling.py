@@ -13,21 +13,23 @@ import xarray as xr
 
 from eofkit.checks import check_choice, check_count, check_seed
 from eofkit.errors import EofkitError, listed, unknown, warn
-from eofkit.grid.samples import Samples, find_samples
+from eofkit.grid.plain import EXPVER
+from eofkit.grid.samples import Samples
 from eofkit.grid.space import Space
+from eofkit.grid.validity import Validity, stated, unpacked
 from eofkit.prepare import gaps
-from eofkit.prepare.imputation import COPIES, PURPOSE, Limits, Report, complete
+from eofkit.prepare.imputation import COPIES, PURPOSE, Report, complete
 from eofkit.prepare.layout import Layout, lay_out
 from eofkit.prepare.options import DEFAULT, Options
 from eofkit.prepare.pipeline import surveyed
-from eofkit.prepare.reading import Part
+from eofkit.prepare.reading import Part, Source
 from eofkit.prepare.scaling import normalised_areas
+from eofkit.prepare.screening import AUTO
 from eofkit.settings import require_memory
 
 Data = TypeVar("Data", xr.Dataset, xr.DataArray)
 
-OPTIONS = ("var", "dim", "lat", "lon", "anomaly", "weights")
-_VALID = ("valid_min", "valid_max", "valid_range")
+OPTIONS = ("var", "dim", "lat", "lon", "anomaly", "weights", "invalid")
 # Encodings that would round or wrap values on writing.
 _PACKING = ("dtype", "scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value")
 _ROUNDING = ("least_significant_digit", "significant_digits", "quantize_mode", "filters")
@@ -44,6 +46,7 @@ def fill(
     lon: tuple[float, float] | None = None,
     anomaly: str = DEFAULT,
     weights: Any = "area",
+    invalid: Any = AUTO,
     **options: Any,
 ) -> Data:
     """Fill the gaps in a field from its own EOFs (DINEOF).
@@ -54,7 +57,7 @@ def fill(
     Parameters
     ----------
     data : Dataset or DataArray
-        With NaN at the gaps. It is not changed. Lazy data are read into memory, once.
+        With NaN or invalid values at the gaps. It is not changed. Lazy data are read once.
     var : str or list, optional
         The field, if there are several. The fields of a list are filled together, each helping
         the others.
@@ -72,6 +75,9 @@ def fill(
         or more of dated samples, and otherwise "mean".
     weights : {"area", "coslat", None} or DataArray
         The cell areas (never their roots).
+    invalid : "auto", float, list or None
+        Values that mark gaps, besides those that the variable declares invalid. None takes every
+        finite value as it is.
 
     Returns
     -------
@@ -81,25 +87,29 @@ def fill(
     """
     _check(n_modes, anomaly, options)
     check_seed(seed)
-    parsed = Options(var=var, dim=dim, lat=lat, lon=lon, anomaly=anomaly, weights=weights)
-    whole = lay_out(data, parsed)
+    parsed = Options(
+        var=var, dim=dim, lat=lat, lon=lon, anomaly=anomaly, weights=weights, invalid=invalid
+    )
+    whole = lay_out(data, parsed, for_maps=False)
     layout = _in_memory(whole)
-    _check_decoded(layout)
-    values, samples, space, areas = _observed(layout, weights is not None)
+    source = layout.read()
+    values, samples, space, areas = _observed(source, layout, weights is not None)
     report = Report(0, [0] * len(space.fields), [math.nan] * len(space.fields))
     if np.isnan(values).any():
-        limits = [_valid_limits(_exact(part.array.variable).attrs) for part in layout.parts]
+        limits = [(validity.low, validity.high) for validity in source.validities]
         report = complete(
             values, samples, space, areas, anomaly=anomaly, rank=n_modes, seed=seed, limits=limits
         )
     filled = {}
     for i, (field, at) in enumerate(space.parts()):
-        variable = whole.parts[i].array.variable.copy(deep=False)
+        variable = whole.interpretation.fields[i].dataset.variables[field.name].copy(deep=False)
         facts = {"rank": report.rank, "error": report.errors[i], "count": report.counts[i]}
         attrs = {f"eof_fill_{key}": value for key, value in facts.items()}
         if report.counts[i]:
-            box = _paste(values[:, at], layout, layout.parts[i], samples, field.mask.values)
-            variable = _exact(_with_box(variable, _box(whole.parts[i]), box))
+            part, validity = layout.parts[i], source.validities[i]
+            box = validity.masked(part.array.values)
+            _paste(values[:, at], box, layout, part, samples, field.mask.values)
+            variable = _exact(_with_box(variable, _box(whole.parts[i]), box, validity))
             variable.attrs |= attrs
         else:
             variable.attrs = attrs | variable.attrs  # The record of an earlier fill stands.
@@ -107,7 +117,8 @@ def fill(
     if isinstance(data, xr.Dataset):
         return data.assign(filled)
     (variable,) = filled.values()
-    result = data.copy(deep=False, data=variable.data)
+    like = data if data.dims == variable.dims else data.isel({EXPVER: 0}, drop=True)
+    result = like.copy(deep=False, data=variable.data)
     result.attrs, result.encoding = variable.attrs, variable.encoding
     return result
 
@@ -125,17 +136,6 @@ def _check(n_modes: Any, anomaly: Any, options: Mapping[str, Any]) -> None:
         check_choice("anomaly option of fill", anomaly, ("mean", "monthly", "harmonic"))
     if n_modes is not None:
         check_count("n_modes", n_modes, 0)
-
-
-def _check_decoded(layout: Layout) -> None:
-    for part in layout.parts:
-        for key in ("_FillValue", "missing_value"):
-            marks = np.ravel(part.array.attrs.get(key, []))
-            if marks.size and marks.dtype.kind in "iuf" and np.isin(part.array, marks).any():
-                raise EofkitError(
-                    f"{part.array.name} marks its gaps with its {key}, {marks[0]:g}, but they must "
-                    "be NaN. Decode it first with xr.decode_cf."
-                )
 
 
 def _box(part: Part) -> dict[Hashable, slice]:
@@ -156,14 +156,15 @@ def _in_memory(layout: Layout) -> Layout:
     return dataclasses.replace(layout, parts=parts)
 
 
-def _observed(layout: Layout, weighted: bool) -> tuple[np.ndarray, Samples, Space, np.ndarray]:
+def _observed(
+    source: Source, layout: Layout, weighted: bool
+) -> tuple[np.ndarray, Samples, Space, np.ndarray]:
     """The matrix of the times and cells that have any value, with their labels and areas."""
-    source = layout.read()
     gaps.require_samples(source.samples, layout.space, len(source.samples))
     raw, found, _ = surveyed(source, np.ones((len(source.samples), 1)))
     with closing(raw):
         gaps.require_samples(source.samples, layout.space, int(np.count_nonzero(found.used)))
-        usable, _ = gaps.usable_columns(raw, found, source.samples, layout.space, "fill")
+        usable, _ = gaps.usable_columns(raw, found, source, layout.space, "fill")
         values = raw.select(found.used, usable).to_numpy(PURPOSE)
     if empty := np.count_nonzero(~found.used):
         warn(
@@ -177,29 +178,32 @@ def _observed(layout: Layout, weighted: bool) -> tuple[np.ndarray, Samples, Spac
 
 
 def _paste(
-    values: np.ndarray, layout: Layout, part: Part, samples: Samples, mask: np.ndarray
-) -> np.ndarray:
-    """The array of `part`, with the matrix `values` written back to where it was read from."""
-    rows = list(np.unravel_index(samples.rows, samples.mask.shape))
-    order = find_samples(layout.parts[0].array, layout.sample_dims, layout.dataset)[1]
-    if order is not None:
-        rows[-1] = order[rows[-1]]
+    values: np.ndarray, box: np.ndarray, layout: Layout, part: Part, samples: Samples, mask: Any
+) -> None:
+    """Write the matrix `values` into `box`, where it was read from in the array of `part`."""
+    rows, order = (
+        np.unravel_index(samples.rows, samples.mask.shape),
+        layout.interpretation.positions,
+    )
+    rows = tuple(
+        order[d][at] if d in order else at for d, at in zip(samples.dims, rows, strict=True)
+    )
     cells = [
         part.positions[dim][at] if dim in part.positions else at
         for dim, at in zip(part.dims, np.argwhere(mask).T, strict=True)
     ]
-    box = part.array.values
     view = box.transpose(part.array.get_axis_num((*layout.sample_dims, *part.dims)))
     view[*(at[:, None] for at in rows), *cells] = values
-    return box
 
 
-def _with_box(variable: xr.Variable, box: Mapping[Hashable, slice], values: Any) -> xr.Variable:
+def _with_box(
+    variable: xr.Variable, box: Mapping[Hashable, slice], values: Any, validity: Validity
+) -> xr.Variable:
     """`variable` with new `values` in the `box`. What was chunked keeps its chunks."""
     if values.shape != variable.shape:
         if variable.chunks is None:
             require_memory(variable.nbytes, PURPOSE)
-        whole = variable.data.copy()
+        whole = validity.masked(variable.data).copy()
         whole[tuple(box.get(dim, slice(None)) for dim in variable.dims)] = values
         values = whole
     elif variable.chunks is not None:
@@ -217,25 +221,7 @@ def _exact(variable: xr.Variable) -> xr.Variable:
     if stored.kind == "f" and scale == 1 and offset == 0:
         variable.encoding = {k: v for k, v in old.items() if k not in (*_ROUNDING, "dtype")}
         return variable
+    validity = stated(variable)
+    variable = unpacked(variable, validity.low, validity.high)
     variable.encoding = {k: v for k, v in old.items() if k not in (*_ROUNDING, *_PACKING)}
-    # Limits of the packed type are in packed units, and readers would mask by them.
-    for key in _VALID:
-        limit = np.asarray(variable.attrs.get(key, ""))
-        if limit.dtype.kind in "iu" or limit.dtype == stored:
-            if str(old.get("_Unsigned")).lower() == "true" and limit.dtype.kind == "i":
-                limit = limit.view(f"u{limit.dtype.itemsize}")
-            variable.attrs[key] = (limit.astype(variable.dtype) * scale + offset)[()]
-            if scale < 0:
-                del variable.attrs[key]
     return variable
-
-
-def _valid_limits(attrs: Mapping[Hashable, Any]) -> Limits:
-    """The range outside which readers would take a value as missing."""
-    numeric = {
-        key: np.ravel(attrs[key])
-        for key in _VALID
-        if key in attrs and np.size(attrs[key]) and np.asarray(attrs[key]).dtype.kind in "iuf"
-    }
-    both = numeric.get("valid_range", [-np.inf, np.inf])
-    return float(numeric.get("valid_min", both)[0]), float(numeric.get("valid_max", both)[-1])

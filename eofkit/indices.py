@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import xarray as xr
@@ -13,11 +12,10 @@ from eofkit.api import FIT_ARGUMENTS, fit
 from eofkit.checks import check_count
 from eofkit.errors import EofkitError, listed, unknown
 from eofkit.grid.coverage import inside, uncovered
-from eofkit.grid.fields import choose_fields
-from eofkit.grid.geography import describe_point, locate, with_geography
-from eofkit.grid.labels import blank
+from eofkit.grid.geography import describe_point
+from eofkit.grid.interpretation import Input
 from eofkit.grid.region import Range, describe_extent, eastward_span
-from eofkit.grid.samples import find_samples, sample_dims
+from eofkit.prepare.layout import interpreted
 from eofkit.prepare.options import Options
 from eofkit.results.modes import Modes
 from eofkit.stats.matching import phases
@@ -91,20 +89,19 @@ def index(
     asked = {key: options.pop(key) for key in FIT_ARGUMENTS if key in options}
     given = {"lat": definition.lat, "lon": definition.lon, "remove": definition.remove, **options}
     parsed = Options.parse({"var": var, **given}, also=(*FIT_ARGUMENTS, "mode"))
-    dataset, names = choose_fields(data, var, parsed.dim)
-    dims = sample_dims(dataset[names[0]], parsed.dim)
-    for field in names:
-        array = with_geography(dataset, field, dims)
-        grid = blank(array, [dim for dim in array.dims if dim not in dims], scalars=False)
-        _check_grid(field, grid, definition, parsed)
-    clock = find_samples(dataset[names[0]], dims)[0].clock
+    read = interpreted(data, parsed)
+    for field in read.fields:
+        _check_grid(field, definition, parsed)
+    if given["lon"] is _CIRCLE:
+        given["lon"] = None  # The maps keep the input's longitudes.
+    clock = read.samples.clock
     yearly = clock is not None and clock.stamps is None and clock.years is not None
     defaults: dict[str, Any] = {
         "anomaly": "mean" if yearly else "monthly",
         # Only on a grid of latitude by longitude is the cosine a cell's area.
-        "weights": "coslat" if locate(grid).is_rectilinear else "area",
+        "weights": "coslat" if field.geography.is_rectilinear else "area",
     }
-    modes = fit(data, var, **defaults | given | asked)
+    modes = fit(cast(xr.Dataset, read), var, **defaults | given | asked)
     if mode > len(modes):
         raise EofkitError(
             f"The {definition.title} is mode {mode}, but the fit has only {len(modes)}. Ask for "
@@ -133,8 +130,8 @@ def _describe(lat: Range | None, lon: Range | None) -> str:
     return ", ".join(parts)
 
 
-def _check_grid(name: Hashable, grid: xr.DataArray, definition: Index, options: Options) -> None:
-    geography = locate(grid)
+def _check_grid(field: Input, definition: Index, options: Options) -> None:
+    name, grid, geography = field.name, field.grid, field.geography
     if geography.lat is None or (geography.lon is None and options.lon is not None):
         cause = geography.doubt or "name its coordinates lat and lon, or give them CF units"
         raise EofkitError(

@@ -10,11 +10,13 @@ import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError, listed
+from eofkit.grid.axes import attribute, coordinates, role_and_evidence
+from eofkit.grid.calendars import FOUND_IN, is_encoded_time
 from eofkit.grid.fields import candidates, choose_fields
-from eofkit.grid.geography import locate
+from eofkit.grid.interpretation import Input
 from eofkit.grid.region import describe_extent
-from eofkit.grid.samples import Samples
-from eofkit.prepare.layout import lay_out
+from eofkit.grid.samples import Samples, time_name
+from eofkit.prepare.layout import interpreted, lay_out
 from eofkit.prepare.options import Options
 from eofkit.prepare.survey import survey
 
@@ -38,24 +40,24 @@ def describe(dataset: xr.Dataset, **given: Any) -> Iterator[str]:
 
 
 def _facts(dataset: xr.Dataset, options: Options) -> Iterator[tuple[str, str]]:
-    layout = lay_out(dataset, options)
+    """Each reading, with the evidence that it rests on."""
+    read = interpreted(dataset, options)
+    yield from _times(read.samples)
+    yield from _geography(read.fields[0])
+    layout = lay_out(read, options)
     (field,) = layout.space.fields
-    geography = locate(field.mask)
-    for key, name in zip(("latitude", "longitude"), geography.names, strict=True):
-        yield (
-            key,
-            "none" if name is None else f"{name} ({', '.join(map(str, field.mask[name].dims))})",
-        )
-    if extent := describe_extent(geography):
+    if extent := describe_extent(field.geography):
         yield "covers", extent
-    yield "weights", field.weighting
+    yield "weights", _with_evidence(field.weighting, layout.evidence[0])
     source = layout.read(options.season)
     samples = source.samples
     ends = " to ".join(samples.describe(i) for i in (0, len(samples) - 1))
     yield "samples", f"{len(samples):,} along {', '.join(map(str, samples.dims))} ({ends})"
-    yield "calendar", _calendar(samples)
     none = np.empty((len(samples), 0))
     found = source.screened(lambda raw, check: survey(raw, none, check), hold=False)
+    declared = source.screens[0].validity.evidence
+    clean = _with_evidence("none", declared or "nothing is declared, and no value stands apart")
+    yield "invalid", " ".join(source.notes) or clean
     n, gaps = np.count_nonzero(found.used), found.gaps
     patchy = np.count_nonzero((gaps > 0) & (gaps < n))
     yield "cells", f"{np.count_nonzero(gaps < n):,} with data, {np.sum(gaps == n):,} always missing"
@@ -63,9 +65,34 @@ def _facts(dataset: xr.Dataset, options: Options) -> Iterator[tuple[str, str]]:
     yield "gaps", f"{patchy:,} cells have gaps{advice}; {len(samples) - n:,} samples wholly missing"
 
 
-def _calendar(samples: Samples) -> str:
+def _with_evidence(reading: str, evidence: str) -> str:
+    return f"{reading} (evidence: {evidence})" if evidence else reading
+
+
+def _times(samples: Samples) -> Iterator[tuple[str, str]]:
     clock = samples.clock
     if clock is None or clock.stamps is None:
-        return "none: the samples have no dates"
+        yield "calendar", "none: the samples have no dates"
+        return
+    name = time_name(samples.mask, samples.dims[-1])
+    time = coordinates(samples.mask)[name]
+    digits = is_encoded_time(name, time) and not attribute(time, "units")
+    evidence = "every value is a date" if digits else role_and_evidence(name, time)[1]
+    yield "time", _with_evidence(str(name), attribute(time, FOUND_IN) or evidence)
     step = f", usually {np.median(clock.step_days):.4g} days apart" if len(clock) > 1 else ""
-    return f"{clock.calendar or 'standard'}{step}"
+    yield "calendar", f"{clock.calendar or 'standard'}{step}"
+    if clock.doubt:
+        yield "periods", f"unknown: {clock.doubt}"
+    elif clock.period.months or clock.period.seconds:
+        yield "periods", _with_evidence(f"each sample covers {clock.period}", clock.evidence)
+    else:
+        yield "periods", _with_evidence("each stamp lies within its period", clock.evidence)
+
+
+def _geography(field: Input) -> Iterator[tuple[str, str]]:
+    for key, name in zip(("latitude", "longitude"), field.geography.names, strict=True):
+        dims = "" if name is None else ", ".join(map(str, field.grid[name].dims))
+        yield key, "none" if name is None else _with_evidence(f"{name} on {dims}", field.evidence)
+    if field.sea_mask is not None:
+        land = f"{np.count_nonzero(~field.grid.values):,} cells"
+        yield "land", _with_evidence(land, f"{field.sea_mask} is 0 there, and 1 elsewhere")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Hashable
-from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +14,9 @@ from eofkit.checks import check_choice, check_count, check_number, is_number
 from eofkit.errors import EofkitError, listed, warn
 from eofkit.grid.axes import attribute, coordinates, role
 from eofkit.grid.fields import as_dataset, candidates, choose_fields
-from eofkit.grid.geography import describe_cell, locate, with_geography
+from eofkit.grid.geography import describe_cell, locate
 from eofkit.grid.labels import blank, labelled, spread
+from eofkit.grid.placing import place
 from eofkit.grid.samples import Samples, time_dim
 from eofkit.grid.space import Field
 from eofkit.grid.sphere import unit_vectors
@@ -158,7 +158,7 @@ def _pooled_dims(dataset: xr.Dataset, names: list[Hashable], dim: Any) -> list[H
     if dim is not None:
         return list(dim) if isinstance(dim, list | tuple) else [dim]
     times = {time_dim(dataset[name]) for name in names} - {None}
-    array = with_geography(dataset, names[0], list(times))
+    array = place(dataset, names[0], list(times)).array
     others = set(array.dims) - times - set(_place_dims(array))
     several = len(names) > 1 or math.prod(array.sizes[dim] for dim in others) > 1
     return sorted(times, key=str) if several else []
@@ -233,8 +233,7 @@ def _read(layout: Layout) -> _Table:
     require_memory(8 * grid.size * size * (5 * n + 3 * size), "Geographically weighted PCA")
 
     def load(raw: Matrix, check: Any) -> np.ndarray:
-        with closing(raw):
-            return raw.map(check).to_numpy()
+        return raw.map(check).to_numpy()
 
     def by_place(columns: np.ndarray, i: int) -> np.ndarray:
         """N×n×v, from the n rows of a field's columns."""
@@ -266,9 +265,9 @@ def _design(table: _Table, complete: np.ndarray, used: np.ndarray, standardize: 
     """N×n×(1+v): a 1 and the centred variables of each complete observation, or else zeros."""
     areas, complete, values = table.areas[used], complete[used], table.values[used]
     if not (valid := np.isfinite(areas) & (areas >= 0)).all() or not areas.any():
-        place = describe_cell(table.grid, np.flatnonzero(used)[valid.argmin()])
+        cell = describe_cell(table.grid, np.flatnonzero(used)[valid.argmin()])
         raise EofkitError(
-            f"The weights are missing, negative or all zero where there are data (first at {place})"
+            f"The weights are missing, negative or all zero where there are data (first at {cell})"
             ". Pass weights= with an area for every place, or weights=None."
         )
     rows = np.ones((*complete.shape, 1 + values.shape[2]))

@@ -1,5 +1,6 @@
 """`open_dataset` gives xarray's values, also where xarray refuses, and names what is wrong."""
 
+import h5py
 import netCDF4
 import numpy as np
 import pytest
@@ -184,3 +185,60 @@ def test_zarr_stores_open(tmp_path, array):
     array.chunk(time=9).to_dataset().to_zarr(tmp_path / "x.zarr")
     for opened in (eofkit.open_dataset(tmp_path / "x.zarr"), xr.open_zarr(tmp_path / "x.zarr")):
         assert_same_modes(opened.eof.fit(), array.eof.fit(), atol=1e-4)
+
+
+@pytest.mark.parametrize("members", [2, 6])
+def test_chunks_that_hdf5_lists_at_wrong_positions_are_read_by_the_library(
+    tmp_path, always_inflate, members
+):
+    values = np.random.default_rng(0).standard_normal((members, 6, 64, 64), "f4")
+    with h5py.File(tmp_path / "x.nc", "w", libver=("v110", "v110")) as file:
+        layout = {"chunks": (1, 1, 64, 64), "maxshape": (members, None, 64, 64)}
+        file.create_dataset("x", data=values, compression="gzip", **layout)
+    np.testing.assert_array_equal(eofkit.open_dataset(tmp_path / "x.nc").x, values)
+
+
+def test_files_that_order_their_dimensions_differently_are_joined(tmp_path, array):
+    array[:20].to_netcdf(tmp_path / "a.nc")
+    array[20:].T.to_netcdf(tmp_path / "b.nc")
+    xr.testing.assert_equal(eofkit.open_dataset(tmp_path / "*.nc").x.compute(), array)
+
+
+@pytest.mark.parametrize(
+    "second",
+    [lambda d: d.isel(time=slice(20, None)), lambda d: d.isel(time=slice(20)).rename(v="w")],
+)
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda d: d.assign_coords(lat=d.lat + 0.5), "its lat has other values"),
+        (lambda d: d.assign(lon=d.lon.T - 1), "its lon has other values"),
+        (lambda d: d.assign(crs=d.crs.assign_attrs(false_easting=5)), "another projection"),
+    ],
+)
+def test_files_on_other_two_dimensional_grids_are_refused(tmp_path, array, second, change, cause):
+    lon, lat = np.meshgrid(array.lon, array.lat)
+    crs = (), 0, {"grid_mapping_name": "mercator", "false_easting": 0}
+    variables = {"v": (("time", "j", "i"), array.values), "lon": (("j", "i"), lon), "crs": crs}
+    data = xr.Dataset(variables, {"time": array.time, "lat": (("j", "i"), lat)})
+    data.isel(time=slice(20)).to_netcdf(tmp_path / "a.nc")
+    change(second(data)).to_netcdf(tmp_path / "b.nc")
+    with pytest.raises(EofkitError, match=f"b.nc cannot be joined.*{cause}"):
+        eofkit.open_dataset(tmp_path / "*.nc")
+
+
+def test_the_steps_of_a_forecast_are_joined_by_their_valid_times(tmp_path, array):
+    start = xr.Variable((), array.time.values[0], {"standard_name": "forecast_reference_time"})
+    for step in range(12):
+        one = array[step].rename(time="valid_time").assign_coords(time=start, step=step)
+        one.to_netcdf(tmp_path / f"{step}.nc")
+    pcs = eofkit.open_dataset(tmp_path / "*.nc").eof.fit().pcs
+    np.testing.assert_array_equal(pcs.valid_time, array.time[:12])
+    np.testing.assert_allclose(pcs, array[:12].eof.fit().pcs, atol=1e-4)
+
+
+def test_latin_1_attributes_are_not_damage(tmp_path, array):
+    array.to_netcdf(tmp_path / "x.nc", format="NETCDF3_CLASSIC", engine="netcdf4")
+    with netCDF4.Dataset(tmp_path / "x.nc", "a") as file:
+        file.institution = "Météo-France, à côté".encode("latin-1")
+    xr.testing.assert_equal(eofkit.open_dataset(tmp_path / "x.nc").x.compute(), array)

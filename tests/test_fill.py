@@ -218,7 +218,6 @@ def test_options_that_make_no_sense_are_refused(gappy, options, message):
 def test_bad_values_are_refused(gappy):
     for data, message in [
         (gappy.fillna(-9999), "undeclared fill value"),
-        (gappy.fillna(0).assign_attrs(_FillValue=0), "decode_cf"),
         (gappy.fillna(np.inf), "infinite"),
         (gappy * 1j, "complex"),
         (gappy * np.nan, "no values at all"),

@@ -91,7 +91,7 @@ def noisy(seed=0, n=48):
 @pytest.mark.parametrize(
     ("name", "mode", "lat", "lon", "sign"),
     [
-        ("nao", 1, 70, 350, -1),
+        ("nao", 1, 70, -10, -1),
         ("nam", 1, 90, 0, -1),
         ("AO", 1, 90, 0, -1),
         ("sam", 1, -90, 0, -1),
@@ -128,7 +128,7 @@ def test_land_at_the_centre_of_action_does_not_upset_the_sign():
 def test_a_grid_with_no_cell_in_the_box_still_gets_the_sign():
     data = noisy().sel(lat=[20, 40, 60, 80])
     for sign in (1, -1):
-        assert (sign * data).eof.index("nao").eofs.sel(lat=[60, 80], lon=350).mean() < 0
+        assert (sign * data).eof.index("nao").eofs.sel(lat=[60, 80], lon=-10).mean() < 0
 
 
 def test_a_mesh_gives_the_same_index_and_must_cover_the_domain_too():

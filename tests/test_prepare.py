@@ -173,16 +173,16 @@ def test_global_mean_is_that_of_the_whole_input(given):
 @pytest.mark.parametrize(
     ("lon", "expected"),
     [
-        ((-90, 40), [0, 30, 270, 300, 330]),
-        ((270, 30), [0, 30, 270, 300, 330]),
+        ((-90, 40), [-90, -60, -30, 0, 30]),
+        ((270, 30), [270, 300, 330, 360, 390]),
         ((150, -150), [150, 180, 210]),
-        ((-180, 180), list(range(0, 360, 30))),
+        ((-180, 180), list(range(-180, 180, 30))),
     ],
 )
 def test_regions_run_eastward_across_the_seam(given, lon, expected):
     array = field()
     modes = given(array).eof.fit(lat=(60, -12), lon=lon)
-    part = array.sel(lat=slice(-12, 60), lon=expected)
+    part = array.sel(lat=slice(-12, 60), lon=np.mod(expected, 360))
     assert modes.eofs.lon.values.tolist() == expected
     assert_promise(modes, lapack(part, band_areas(part)))
 

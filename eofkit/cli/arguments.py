@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import xarray as xr
+
 from eofkit.atomic import check_writable
 from eofkit.errors import EofkitError
-from eofkit.files.opening import find_paths
+from eofkit.files.opening import find_paths, open_dataset
 from eofkit.linalg.svd import SOLVERS
 from eofkit.methods import REGISTRY
 from eofkit.prepare.options import Options
@@ -21,6 +23,17 @@ def add_files(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "files", nargs="+", metavar="FILE", help="NetCDF or GRIB files, globs, or a Zarr store"
     )
+    parser.add_argument(
+        "--grid", metavar="FILE", help="a second file, with the coordinates, areas and land mask"
+    )
+
+
+def open_files(arguments: argparse.Namespace) -> xr.Dataset:
+    return open_dataset(arguments.files, grid=arguments.grid)
+
+
+def input_paths(arguments: argparse.Namespace) -> list[Path]:
+    return find_paths([*arguments.files, *filter(None, [arguments.grid])])
 
 
 def add_options(parser: argparse.ArgumentParser, only: Sequence[str] | None = None) -> None:
@@ -81,7 +94,7 @@ def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def check_outputs(arguments: argparse.Namespace) -> None:
     """Refuse, before any work, outputs that cannot be written or would replace an input."""
-    taken = {path.resolve(): "an input" for path in find_paths(arguments.files)}
+    taken = {path.resolve(): "an input" for path in input_paths(arguments)}
     figure = getattr(arguments, "figure", None)
     if figure is not None:
         from eofkit.plot.saving import file_type
@@ -117,8 +130,11 @@ def as_flags(message: str, parser: argparse.ArgumentParser) -> str:
         if name not in parser._option_string_actions:
             return found[0]
         words = re.findall(r"[^\s,()'\"]+", found[2] or "")
-        joined = ("," if found[1] in ("dim", "var", "season") else " ").join(words)
-        return f"{name} {'none' if joined == 'None' else joined}".strip()
+        joined = ("," if found[1] in ("dim", "var", "season", "invalid") else " ").join(words)
+        # argparse would take "-999,-888" or "-1e+34" for a flag.
+        between = "=" if found[1] == "invalid" and joined.startswith("-") else " "
+        return f"{name}{between}{'none' if joined == 'None' else joined}".strip()
 
-    value = r"\([^()]*\)|\"[^\"]*\"|'[^']*'|None|-?\d+(?:\.\d+)?"
+    value = r"\([^()]*\)|\"[^\"]*\"|'[^']*'|None|-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
+    message = message.replace('eofkit.open_dataset(path, grid="mesh.nc")', 'grid="mesh.nc"')
     return re.sub(rf"(?<![\w(.])(\w+)=({value})?", flag, message)

@@ -9,7 +9,6 @@ import xarray as xr
 
 from eofkit.cli import arguments as shared
 from eofkit.errors import EofkitError
-from eofkit.files.opening import find_paths, open_dataset
 from eofkit.filling import OPTIONS, fill
 from eofkit.grid.fields import choose_fields
 from eofkit.prepare.imputation import describe_error, describe_fill
@@ -32,14 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     shared.check_outputs(arguments)
-    for store in find_paths(arguments.files):
+    for store in shared.input_paths(arguments):
         if store.resolve() in arguments.output.expanduser().resolve().parents:
             raise EofkitError(
                 f"Cannot write {arguments.output}: it is inside the input {store}. Choose another "
                 "folder."
             )
     options = shared.options_of(arguments)
-    with open_dataset(arguments.files) as dataset:
+    with shared.open_files(arguments) as dataset:
         filled = fill(dataset, **options)
         for name in choose_fields(dataset, options.get("var"), options.get("dim"))[1]:
             print(f"{name}: {_summary(dataset[name], filled[name])}")

@@ -6,7 +6,6 @@ import argparse
 
 from eofkit.api import fit
 from eofkit.cli import arguments as shared
-from eofkit.files.opening import open_dataset
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     shared.check_outputs(arguments)
-    with open_dataset(arguments.files) as dataset:
+    with shared.open_files(arguments) as dataset:
         modes = fit(dataset, **shared.options_of(arguments))
     shared.write_outputs(modes, arguments)

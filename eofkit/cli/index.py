@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 
 from eofkit.cli import arguments as shared
-from eofkit.files.opening import open_dataset
 from eofkit.indices import INDICES, index
 
 
@@ -22,6 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     shared.check_outputs(arguments)
-    with open_dataset(arguments.files) as dataset:
+    with shared.open_files(arguments) as dataset:
         modes = index(dataset, arguments.name, mode=arguments.mode, **shared.options_of(arguments))
     shared.write_outputs(modes, arguments)

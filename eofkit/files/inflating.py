@@ -69,10 +69,30 @@ class _Inflated(BackendArray):
                         return None
                     stored.id.chunk_iter(chunks.append)
                     dtype = stored.dtype
-            except (OSError, KeyError, AttributeError, RuntimeError):
+                    if not self._is_sound(chunks, stored):
+                        return None
+            except (OSError, KeyError, AttributeError, RuntimeError, ValueError):
                 return None
         places = {c.chunk_offset: (c.byte_offset, c.size) for c in chunks if not c.filter_mask}
         return _Storage(dtype, _SHUFFLE in filters, places)
+
+    def _is_sound(self, chunks: list[Any], stored: Any) -> bool:
+        """Whether the listed positions are right.
+
+        HDF5 lists wrong ones for its 1.10 format if the unlimited dimension is not the first. It
+        finds a chunk by position in another way, so a sample is read both ways.
+        """
+        corners = np.array([chunk.chunk_offset for chunk in chunks], int).reshape(-1, self.ndim)
+        on_grid = ((corners % self.chunk_shape == 0) & (corners < self.shape)).all()
+        if not on_grid or len(np.unique(corners, axis=0)) < len(chunks):
+            return False
+        sample = {1, len(chunks) // 3, len(chunks) // 2, len(chunks) - 2} & {*range(len(chunks))}
+        with self.path.open("rb") as file:
+            for chunk in (chunks[i] for i in sample):
+                file.seek(chunk.byte_offset)
+                if file.read(chunk.size) != stored.id.read_direct_chunk(chunk.chunk_offset)[1]:
+                    return False
+        return True
 
     def _read(self, key: tuple[int | slice, ...]) -> np.ndarray:
         wanted = [

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 from collections.abc import Hashable
 from pathlib import Path
 
@@ -9,9 +11,15 @@ import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError, listed
-from eofkit.grid.axes import attribute, holds_dates, role
-from eofkit.grid.fields import candidates
+from eofkit.grid.axes import attribute, holds_dates, role, without_time
+from eofkit.grid.fields import candidates, is_sea_mask, may_be_areas
+from eofkit.grid.geography import same_values
+from eofkit.grid.mappings import is_mapping
+from eofkit.grid.plain import EXPVER, merged_versions
 from eofkit.grid.samples import find_samples, time_dim
+from eofkit.grid.validity import stated, unpacked
+
+_PACKING = ("dtype", "scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value")
 
 
 def join(files: dict[Path, xr.Dataset]) -> xr.Dataset:
@@ -30,6 +38,10 @@ def join(files: dict[Path, xr.Dataset]) -> xr.Dataset:
     joined = [_along_time(sorted(names, key=str), group) for names, group in groups.items()]
     if len(joined) == 1:
         return joined[0]
+    paths = [next(iter(group)) for group in groups.values()]
+    for (path, ours), (other, theirs) in itertools.combinations(zip(paths, joined, strict=True), 2):
+        if cause := _other_coordinates(ours, theirs, None):
+            raise _refusal(other, path, cause)
     try:
         return xr.merge(joined, compat="override", join="exact", combine_attrs="override")
     except ValueError as error:
@@ -39,20 +51,26 @@ def join(files: dict[Path, xr.Dataset]) -> xr.Dataset:
         ) from error
 
 
+def _refusal(path: Path, first: Path, cause: str) -> EofkitError:
+    return EofkitError(
+        f"{path} cannot be joined to {first}: {cause}. Leave it out, or open the files separately "
+        "and convert them first."
+    )
+
+
 def _along_time(names: list[Hashable], files: dict[Path, xr.Dataset]) -> xr.Dataset:
     if len(files) == 1:
         (only,) = files.values()
         whole = xr.Dataset(only.data_vars.variables, dict(only.coords.variables), only.attrs)
         whole.encoding = only.encoding
         return whole
+    if len({EXPVER in dataset.dims for dataset in files.values()}) > 1:
+        files = {path: _as_one_version(dataset) for path, dataset in files.items()}
     timed = {path: _with_time(path, dataset, names) for path, dataset in files.items()}
     (first_path, (first, time)), *others = timed.items()
     for path, (dataset, _) in others:
         if cause := _difference(first, dataset, names, time):
-            raise EofkitError(
-                f"{path} cannot be joined to {first_path}: {cause}. Leave it out, or open the "
-                "files separately and convert them first."
-            )
+            raise _refusal(path, first_path, cause)
     datasets = sorted(
         (dataset for dataset, _ in timed.values()), key=lambda d: _start(d, names, time)
     )
@@ -60,12 +78,28 @@ def _along_time(names: list[Hashable], files: dict[Path, xr.Dataset]) -> xr.Data
     variables = {}
     for name in [name for name in first.variables if name in common]:
         parts = [dataset.variables[name] for dataset in datasets]
-        if all(time in part.dims for part in parts):
+        # A scalar that differs, such as the step of a forecast, becomes a series.
+        differs = not parts[0].ndim and not all(same_values(parts[0], part) for part in parts)
+        if differs or any(time in part.dims for part in parts):
+            if not all(set(part.dims) - {time} == set(parts[0].dims) - {time} for part in parts):
+                continue
+            parts = [
+                part if time in part.dims else part.set_dims({time: d.sizes[time], **part.sizes})
+                for part, d in zip(parts, datasets, strict=True)
+            ]
             variables[name] = _concatenated(parts, time)
-        elif time not in parts[0].dims:
+        else:
             variables[name] = parts[0]
     coords = {name: variables.pop(name) for name in first.coords if name in variables}
     return xr.Dataset(variables, coords, first.attrs)
+
+
+def _as_one_version(dataset: xr.Dataset) -> xr.Dataset:
+    """Only the file with ERA5's latest months has the dimension ``expver``."""
+    merged = {k: merged_versions(v, dataset) for k, v in dataset.data_vars.variables.items()}
+    if any(EXPVER in variable.dims for variable in merged.values()):
+        return dataset
+    return dataset.assign(merged).drop_vars(EXPVER, errors="ignore")
 
 
 def _concatenated(parts: list[xr.Variable], time: Hashable) -> xr.Variable:
@@ -79,12 +113,35 @@ def _concatenated(parts: list[xr.Variable], time: Hashable) -> xr.Variable:
                 seconds = part.values.astype("datetime64[s]").astype(np.int64)
                 dates = cftime.num2date(seconds, "seconds since 1970-01-01", calendar)
                 parts[i] = xr.Variable(part.dims, dates, part.attrs)
-    joined = xr.Variable.concat([part.to_base_variable() for part in parts], time)
     # One file's packing, or its time units, may not hold the values of the others.
-    joined.encoding = {
-        k: v for k, v in parts[0].encoding.items() if k in ("calendar", "coordinates")
-    }
+    kept = ["calendar", "coordinates", "source"]
+    validities = [stated(part) for part in parts]
+    if any(validity.declares for validity in validities):
+        packings = {str([part.encoding.get(key) for key in _PACKING]) for part in parts}
+        if len(set(validities)) == len(packings) == 1:
+            kept += _PACKING
+        else:
+            parts = _each_masked(parts)
+    dims = parts[0].dims
+    joined = xr.Variable.concat([part.to_base_variable().transpose(*dims) for part in parts], time)
+    joined.encoding = {k: v for k, v in parts[0].encoding.items() if k in kept}
     return joined
+
+
+def _each_masked(parts: list[xr.Variable]) -> list[xr.Variable]:
+    """With the flags of each file as NaN, and one valid range that holds those of all."""
+    validities = [stated(part) for part in parts]
+    low, high = min(v.low for v in validities), max(v.high for v in validities)
+    masked = []
+    for part, validity in zip(parts, validities, strict=True):
+        # What lies beyond a limit that all share is left for a fit to judge.
+        own = dataclasses.replace(
+            validity,
+            low=validity.low if validity.low > low else -np.inf,
+            high=validity.high if validity.high < high else np.inf,
+        )
+        masked.append(unpacked(part.copy(deep=False, data=own.masked(part.data)), low, high))
+    return masked
 
 
 def _with_time(
@@ -93,13 +150,8 @@ def _with_time(
     """The dataset with a time dimension, which a file of one map gets from its scalar time."""
     if names and (time := time_dim(dataset[names[0]])) is not None:
         return dataset, time
-    for name, variable in dataset.variables.items():
-        if (
-            names
-            and name in dataset.coords
-            and not variable.ndim
-            and role(name, variable) == "time"
-        ):
+    for name, variable in dataset.coords.variables.items():
+        if names and not variable.ndim and role(name, variable) == "time":
             return dataset.expand_dims(name), name
     raise EofkitError(f"{path} has no time to join it along. Open it by itself.")
 
@@ -120,14 +172,38 @@ def _difference(first: xr.Dataset, other: xr.Dataset, names: list[Hashable], tim
             return (
                 f"its {name} is in {attribute(theirs, 'units')!r}, not {attribute(ours, 'units')!r}"
             )
-    for name in first.coords.keys() & other.coords.keys():
+    if time in first.coords and time in other.coords:
+        ours_are, theirs_are = (_kind_of_time(d.variables[time]) for d in (first, other))
+        if ours_are != theirs_are:
+            return f"its times are {theirs_are}, not {ours_are}"
+    return _other_coordinates(first, other, time)
+
+
+def _other_coordinates(first: xr.Dataset, other: xr.Dataset, time: Hashable | None) -> str:
+    """What differs in the grids of files joined along `time`, or by variable if that is None."""
+    for name in [name for name in first.variables if name in other.variables]:
         ours, theirs = first.variables[name], other.variables[name]
-        if name == time and _kind_of_time(ours) != _kind_of_time(theirs):
-            return f"its times are {_kind_of_time(theirs)}, not {_kind_of_time(ours)}"
-        fixed = ours.ndim == 1 or (not ours.ndim and role(name, ours) == "level")
-        if fixed and time not in ours.dims and time not in theirs.dims and not _agree(ours, theirs):
-            return f"its {name} has other values"
+        found = role(name, ours)
+        if is_mapping(ours):
+            if any(str(v) != str(theirs.attrs.get(k, v)) for k, v in ours.attrs.items()):
+                return f"its {name} is another projection"
+        elif (
+            found in ("latitude", "longitude") or is_sea_mask(name, ours) or _are_areas(name, ours)
+        ):
+            if set(ours.dims) != {time} and not same_values(
+                without_time(ours, first), without_time(theirs, other)
+            ):
+                return f"its {name} has other values"
+        elif name in first.coords and time not in (*ours.dims, *theirs.dims):
+            # Each variable may have its own height; along time, a step or version may change.
+            fixed = ours.ndim or (time is not None and found in ("level", "member"))
+            if fixed and not same_values(ours, theirs):
+                return f"its {name} has other values"
     return ""
+
+
+def _are_areas(name: Hashable, variable: xr.Variable) -> bool:
+    return may_be_areas(name, variable) and "time" not in map(role, variable.dims)
 
 
 def _kind_of_time(time: xr.Variable) -> str:
@@ -135,9 +211,3 @@ def _kind_of_time(time: xr.Variable) -> str:
         return f"numbers in {attribute(time, 'units')!r}"
     calendar = getattr(time.values.flat[0], "calendar", "standard")
     return f"in the {'standard' if 'gregorian' in calendar else calendar} calendar"
-
-
-def _agree(ours: xr.Variable, theirs: xr.Variable) -> bool:
-    if ours.shape != theirs.shape or not (ours.dtype.kind == theirs.dtype.kind == "f"):
-        return np.array_equal(ours.values, theirs.values)
-    return np.allclose(ours.values, theirs.values, rtol=1e-6, atol=1e-6, equal_nan=True)

@@ -12,10 +12,10 @@ import numpy as np
 import xarray as xr
 from xarray.conventions import decode_cf_variables
 
-from eofkit.errors import EofkitError
+from eofkit.errors import EofkitError, ignoring
 from eofkit.files.inflating import inflating
 from eofkit.grid.axes import attribute
-from eofkit.grid.calendars import decode_times, is_encoded_time
+from eofkit.grid.calendars import dates_beside, decode_times, is_encoded_time
 from eofkit.grid.chunks import aligned_chunks
 from eofkit.linalg.engines import unreadable
 
@@ -28,8 +28,9 @@ def open_single(path: Path, *, inflate: bool) -> xr.Dataset:
     The result has no indexes yet: building them for each of many files would double the time.
     """
     path = path.absolute()
-    raw = _open_raw(path)
-    variables = dict(raw.variables)
+    with ignoring("Duplicate dimension names"):
+        raw = _open_raw(path)
+    variables = {name: _with_distinct_dims(variable) for name, variable in raw.variables.items()}
     if inflate:
         variables |= {name: inflating(path, str(name), variables[name]) for name in raw.data_vars}
     try:
@@ -39,7 +40,11 @@ def open_single(path: Path, *, inflate: bool) -> xr.Dataset:
         variables = dict(decoded)
         names = [name for name in variables if name in named or name in raw.coords]
         variables |= _dates(variables, names)
-        coords = {name: variables.pop(name) for name in names}
+        dates = dates_beside(variables, names, attrs)
+        variables |= dates
+        for variable in variables.values():  # Not every reader says where a variable is from.
+            variable.encoding.setdefault("source", str(path))
+        coords = {name: variables.pop(name) for name in dict.fromkeys([*names, *dates])}
         coords |= {
             name: variable.compute() for name, variable in coords.items() if variable.ndim < 2
         }
@@ -50,6 +55,14 @@ def open_single(path: Path, *, inflate: bool) -> xr.Dataset:
     dataset.encoding = raw.encoding
     dataset.set_close(raw.close)
     return dataset
+
+
+def _with_distinct_dims(variable: xr.Variable) -> xr.Variable:
+    """NetCDF lets a matrix have one dimension twice, as GEOS's ``anchor`` has; xarray does not."""
+    dims = variable.dims
+    if len(set(dims)) < len(dims):
+        variable.dims = [f"{dim}_{i}" if dim in dims[:i] else dim for i, dim in enumerate(dims)]
+    return variable
 
 
 def _open_raw(path: Path) -> xr.Dataset:
@@ -105,7 +118,9 @@ def _classic_size(raw: xr.Dataset) -> int:
     """The least size of a NetCDF-3 file. The netCDF library reads zeros past the end of one."""
 
     def padded(value: Any) -> int:
-        size = len(value.encode()) if isinstance(value, str) else np.asarray(value).nbytes
+        if isinstance(value, str):  # Each byte that is not UTF-8 was read as U+FFFD.
+            value = np.frombuffer(value.replace("\ufffd", "?").encode(), np.uint8)
+        size = np.asarray(value).nbytes
         return size + -size % 4
 
     def attributes(attrs: dict) -> int:
@@ -122,7 +137,7 @@ def _dates(variables: dict[Hashable, xr.Variable], coords: list) -> dict[Hashabl
     """The time coordinates and their bounds, decoded. A fit reports any that it needs and lacks."""
     decoded = {}
     for name in coords:
-        if is_encoded_time(time := variables[name]):
+        if is_encoded_time(name, time := variables[name]):
             with contextlib.suppress(EofkitError):
                 decoded[name] = decode_times(name, time)
                 if (key := attribute(time, "bounds")) in variables:

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError, listed
-from eofkit.grid import sphere
-from eofkit.grid.axes import attribute, coordinates, dim_role, role
-from eofkit.grid.geography import Geography, locate, to_degrees
+from eofkit.grid import points, sphere
+from eofkit.grid.axes import attribute, coordinates, dim_role, role, without_time
+from eofkit.grid.fields import may_be_areas
+from eofkit.grid.geography import Geography, locate
+from eofkit.grid.interpretation import Input
+from eofkit.grid.placing import gathered, largest_change
+from eofkit.grid.vertices import cell_bounds, ugrid
 
 _NOT_MAP_AXES = ("level", "member", "lead", "time", "station")
+_COLUMNS = re.compile(r"(n_?)?(feature|variable|var|column|component|index|series)s?|dim_\d", re.I)
+# No model's mesh has fewer cells, so a shorter list is of stations or the columns of a table.
+_LEAST_MESH = 100
 
 
 class Areas(NamedTuple):
@@ -22,173 +29,238 @@ class Areas(NamedTuple):
 
     values: xr.Variable
     rule: str
+    evidence: str = ""
 
     def on(self, grid: xr.DataArray) -> np.ndarray:
         return np.asarray(self.values.set_dims(dict(grid.sizes)).values, float)
 
 
-def equal(reason: str) -> Areas:
-    return Areas(xr.Variable((), 1.0), f"equal ({reason})")
+def equal(reason: str, evidence: str = "") -> Areas:
+    return Areas(xr.Variable((), 1.0), f"equal ({reason})", evidence)
 
 
-def cosine_areas(name: Hashable, grid: xr.DataArray) -> Areas:
-    geography = locate(grid)
+def cosine_areas(field: Input) -> Areas:
+    geography = field.geography
     if geography.lat is None:
-        raise _no_geography(name, geography.doubt or 'weights="coslat" needs one')
+        raise _no_geography(field, geography.doubt or 'weights="coslat" needs one')
+    _refuse_loose_faces(field)
     cosines = np.cos(np.radians(geography.lat.values)) * (np.abs(geography.lat.values) < 90)
     values = geography.lat.copy(data=cosines)
     return Areas(values * _counted_once(geography), "cos(latitude)")
 
 
-def true_areas(dataset: xr.Dataset, name: Hashable, grid: xr.DataArray) -> Areas:
-    """The areas of the field `name`, whose space dimensions and coordinates `grid` holds."""
-    geography = locate(grid)
-    if found := _from_measure(dataset, name, grid) or _from_vertices(
-        dataset, name, grid, geography
-    ):
-        return Areas(found.values * _counted_once(geography), found.rule)
-    if geography.doubt:
-        raise _no_geography(name, geography.doubt)
+def true_areas(field: Input) -> Areas:
+    found = _from_measure(field) or _from_geometry(field)
+    once = _counted_once(field.geography)
+    return found if once.values.all() else found._replace(values=found.values * once)
+
+
+def _no_geography(field: Input, cause: str) -> EofkitError:
+    return EofkitError(
+        f"The latitudes and longitudes of {field.name} cannot be found: {cause}. Pass the Dataset "
+        'that holds them, or name the file that does with eofkit.open_dataset(path, grid="mesh.nc")'
+        ". Or pass the cell areas as weights=, or weights=None to weigh all cells equally."
+    )
+
+
+def _from_measure(field: Input) -> Areas | None:
+    dataset, grid = field.dataset, field.grid
+    named = re.findall(r"area: *(\S+)", attribute(field.array, "cell_measures"))
+    customary = [k for k, v in dataset.variables.items() if may_be_areas(k, v)]
+    for key in named + customary:
+        if key == field.name or key not in dataset.variables or key in grid.dims:
+            continue
+        variable = dataset.variables[key]
+        measure = without_time(variable, dataset)
+        # A station's "area" is its catchment or district, unless the field says otherwise.
+        on_map = key in named or not any(_stations(field, dim) for dim in measure.dims)
+        if not (measure.ndim and set(measure.dims) <= set(grid.dims) and on_map):
+            continue
+        found = Areas(measure.astype(float).compute(), f"area, from {key}")
+        if key in named:
+            return found._replace(evidence="named in cell_measures")
+        first, change = largest_change(
+            variable, [d for d in variable.dims if d not in measure.dims]
+        )
+        if change > 1e-4 * np.fmax.reduce(first, None):
+            continue
+        if str(key).lower() != "area" or attribute(variable, "standard_name") == "cell_area":
+            return found._replace(evidence="its name is that of cell areas")
+        if evidence := _bears_out(field, found, attribute(variable, "units")):
+            return found._replace(evidence=evidence)
+    return None
+
+
+def _bears_out(field: Input, claimed: Areas, units: str) -> str:
+    """Why a variable that is merely called "area" holds the cells' areas, or "" if it does not."""
+    try:
+        computed = _from_geometry(field)
+    except EofkitError:
+        return f"it is in {units}" * bool(units)
+    ours, theirs = computed.on(field.grid), claimed.on(field.grid)
+    both = (ours > 0) & np.isfinite(theirs)
+    if not both.any() or not np.median(ratios := theirs[both] / ours[both]) > 0:
+        return ""
+    # Spectral elements have quadrature weights, which are far from the Voronoi cells.
+    tolerance = 1.6 if units and "Voronoi" in computed.rule else 1.05
+    spread = np.quantile(ratios, [0.05, 0.95]) / np.median(ratios)
+    return "it agrees with the coordinates" * bool(
+        1 / tolerance < min(spread) <= max(spread) < tolerance
+    )
+
+
+def _from_geometry(field: Input) -> Areas:
+    dataset, grid, geography = field.dataset, field.grid, field.geography
+    if (vertices := field.vertices) is not None:
+        values = xr.Variable(vertices.dims, sphere.polygon_areas(vertices.lat, vertices.lon))
+        return Areas(values, f"area, from {vertices.evidence}", "they surround the centres")
+    if found := _from_ugrid_nodes(field):
+        return found
     by_role = {dim_role(grid, dim): dim for dim in grid.dims if dim in grid.coords}
-    if "rotated latitude" in by_role and "rotated longitude" in by_role:
+    if "rotated latitude" in by_role and "rotated longitude" in by_role and not geography.doubt:
         names = by_role["rotated latitude"], by_role["rotated longitude"]
         lat, lon = (coordinates(grid)[n].to_base_variable().astype(float) for n in names)
         rotated = _rectilinear(dataset, grid, Geography(lat, lon, names))
         return Areas(rotated.values, f"{rotated.rule} of the rotated pole")
-    _refuse_unplaced_map(name, grid, geography)
-    if geography.lat is None or geography.lon is None or geography.is_rectilinear:
-        if geography.dims and geography.is_rectilinear and _is_axis(grid, geography.dims[0]):
-            return _rectilinear(dataset, grid, geography)
-        return equal("no map")
-    sizes = {dim: grid.sizes[dim] for dim in geography.dims}
+    if geography.is_points:
+        return _of_gathered(field) or _of_points(field)
+    if geography.lat is None:
+        found = _without_map(field)
+        if geography.lon is None:
+            return found
+    _refuse_loose_faces(field)
+    if evidence := _stations(field, geography.dims[0]):
+        return equal("no map", evidence)
+    return _rectilinear(dataset, grid, geography)
+
+
+def _stations(field: Input, dim: Hashable) -> str:
+    """The evidence that `dim` lists stations or other named things, if there is any."""
+    dataset, labels = field.dataset, coordinates(field.grid).get(dim)
+    if labels is not None and labels.dtype.kind not in "iuf":
+        return f"{dim} is labelled with names"
+    if dim_role(field.grid, dim) == "station":
+        return f"the name {dim}"
+    if dim_role(field.grid, dim) is not None:
+        return ""
+    feature = str(dataset.attrs.get("featureType", ""))
+    if feature.lower().startswith(("timeseries", "point", "profile", "trajectory")):
+        return f"featureType is {feature}"
+    for key, variable in dataset.variables.items():
+        names = variable.dtype.kind in "SUO" or role(key) == "station"
+        if (
+            key != dim
+            and variable.dims == (dim,)
+            and (names or attribute(variable, "cf_role").endswith("_id"))
+        ):
+            return f"{key} names them"
+    return ""
+
+
+def _without_map(field: Input) -> Areas:
+    """Equal weights on a map or a mesh would be silently wrong, so they need evidence."""
+    grid, doubt = field.grid, field.geography.doubt
+    sized = [dim for dim in grid.dims if grid.sizes[dim] > 1]
+    stations = {dim: _stations(field, dim) for dim in sized}
+    loose = [d for d in sized if dim_role(grid, d) not in _NOT_MAP_AXES and not stations[d]]
+    if not loose:
+        return equal("no map", next(filter(None, stations.values()), "it has no horizontal axis"))
+    mapping = coordinates(grid).get(attribute(field.array, "grid_mapping"))
+    if mapping is not None and attribute(mapping, "grid_mapping_name") == "healpix":
+        return equal("HEALPix", "the grid mapping")
+    (dim, *more), labels = loose, coordinates(grid).get(loose[0])
+    if doubt or more or "latitude" in map(role, loose):
+        raise _no_geography(field, doubt or f"its dimensions {listed(loose)} look like a map's")
+    is_gathered = labels is not None and "compress" in labels.attrs
+    if dim_role(grid, dim) != "mesh" and "mesh" not in field.array.attrs and not is_gathered:
+        if _COLUMNS.fullmatch(str(dim)):
+            return equal("no map", f"the name {dim}")
+        if labels is not None and (labels.values % 1).any() | bool(attribute(labels, "units")):
+            return equal("no map", f"{dim} measures something")
+        if grid.sizes[dim] < _LEAST_MESH:
+            return equal("no map", f"{dim} is too short for a mesh")
+    raise _no_geography(field, f"its {grid.sizes[dim]:,} points along {dim} may be a model's mesh")
+
+
+def _refuse_loose_faces(field: Input) -> None:
+    """The faces of a cubed sphere come with dummy axes, which place one face only."""
+    for dim in set(field.grid.dims) - set(field.geography.dims):
+        if field.grid.sizes[dim] > 1 and role(dim) == "mesh":
+            names = listed(filter(None, field.geography.names))
+            raise _no_geography(field, f"{names} do not vary along {dim}")
+
+
+def _of_points(field: Input) -> Areas:
+    geography = field.geography
+    sizes = {dim: field.grid.sizes[dim] for dim in geography.dims}
     lat, lon = geography.points(sizes)
-    if lat.ndim == 1 and _are_stations(dataset, grid, geography.dims[0]):
-        return equal("stations")
-    values = _lattice_areas(lat, lon)
-    if values is None and lat.ndim == 1:
-        on_mesh = role(geography.dims[0]) == "mesh" or "mesh" in dataset.variables[name].attrs
-        if not on_mesh or len(lat) < 10:
-            return equal("stations")
-        return Areas(xr.Variable(sizes, sphere.voronoi_areas(lat, lon)), "Voronoi cells")
-    if values is None:
-        if min(lat.shape[-2:]) == 1:
-            return equal("a section")
-        faces = zip(*(v.reshape(-1, *lat.shape[-2:]) for v in (lat, lon)), strict=True)
-        values = np.reshape([sphere.curvilinear_areas(*face) for face in faces], lat.shape)
-    return Areas(
-        xr.Variable(sizes, values) * _counted_once(geography), "area, from the coordinates"
+    if lat.ndim == 1 and (evidence := _stations(field, geography.dims[0])):
+        return equal("stations", evidence)
+    if lat.ndim > 1 and min(lat.shape[-2:]) == 1:
+        return equal("a section")
+    if lat.size > 1 and all(np.fmin.reduce(v, None) == np.fmax.reduce(v, None) for v in (lat, lon)):
+        raise _no_geography(field, f"{listed(geography.names)} are the same in every cell")
+    if found := points.structured_areas(lat, lon):
+        return Areas(xr.Variable(sizes, found[0]), found[1], "every point lies on that grid")
+    if lat.ndim > 1:
+        faces = list(zip(*(v.reshape(-1, *lat.shape[-2:]) for v in (lat, lon)), strict=True))
+        if all(sphere.is_smooth(*face) for face in faces):
+            values = np.reshape([sphere.curvilinear_areas(*face) for face in faces], lat.shape)
+            if np.nansum(values * (1 if lat.ndim > 2 else ~sphere.halo(lat, lon))) < 4.6 * np.pi:
+                rule, evidence = "area, from the coordinates", "they form a smooth grid"
+                return Areas(xr.Variable(sizes, values), rule, evidence)
+    if lat.ndim == 1 and (role(geography.dims[0]) == "mesh" or "mesh" in field.array.attrs):
+        evidence = f"{geography.dims[0]} is a mesh's dimension" * (lat.size >= 10)
+    else:
+        evidence = "the points are evenly spaced" * points.are_evenly_spaced(lat, lon)
+    if evidence:
+        cells = points.voronoi_areas(lat, lon)
+        if cells is None:
+            return equal("a section", "the points lie on a line")
+        return Areas(xr.Variable(sizes, cells), "Voronoi cells", evidence)
+    if lat.ndim == 1 and lat.size < _LEAST_MESH:
+        return equal("stations", "they are too few for a mesh")
+    raise EofkitError(
+        f"The {lat.size:,} points of {field.name} along {listed(sizes)} form no grid and are "
+        "unevenly spaced, and nothing says whether they are stations or a mesh. For stations, "
+        "pass weights=None to weigh them equally. For a mesh, pass the cell areas as weights=, or "
+        'list the points along one dimension named "cell".'
     )
 
 
-def _no_geography(name: Hashable, cause: str) -> EofkitError:
-    return EofkitError(
-        f"The latitudes and longitudes of {name} cannot be found: {cause}. Add them as "
-        "coordinates, pass the cell areas as weights=, or pass weights=None to weigh all cells "
-        "equally."
+def _of_gathered(field: Input) -> Areas | None:
+    if not (found := gathered(field.dataset, field.grid)):
+        return None
+    dim, whole, index = found
+    geography = locate(whole)
+    if geography.lat is None or geography.lon is None or field.geography.dims != (dim,):
+        return None
+    # Some models count from 1, and give the points coordinates of their own.
+    lon = geography.points(dict(whole.sizes))[1].ravel()[index]
+    if (sphere.degrees_apart(lon, field.geography.points({dim: len(index)})[1]) > 1e-3).any():
+        return None
+    areas = _from_geometry(Input(field.dataset, field.name, whole, whole, geography))
+    values = xr.Variable(dim, areas.on(whole).ravel()[index])
+    return Areas(values, areas.rule, f"the grid that {dim} gathers")
+
+
+def _from_ugrid_nodes(field: Input) -> Areas | None:
+    """Each face shares its area among its nodes."""
+    mesh = (
+        ugrid(field.dataset, field.array) if attribute(field.array, "location") == "node" else None
     )
-
-
-def _refuse_unplaced_map(name: Hashable, grid: xr.DataArray, geography: Geography) -> None:
-    """Equal weights on a map would be silently wrong."""
-    if geography.lat is not None:
-        return
-    loose = [
-        dim
-        for dim in grid.dims
-        if grid.sizes[dim] > 1 and dim_role(grid, dim) not in _NOT_MAP_AXES and _is_axis(grid, dim)
-    ]
-    if len(loose) > 1 or any(role(dim) == "latitude" for dim in loose):
-        raise _no_geography(name, f"its dimensions {listed(loose)} look like a map's")
-
-
-def _is_axis(grid: xr.DataArray, dim: Hashable) -> bool:
-    """Whether `dim` counts or measures, as opposed to naming things."""
-    labels = coordinates(grid).get(dim)
-    named = labels is not None and labels.dtype.kind not in "iuf"
-    return not named and dim_role(grid, dim) != "station"
-
-
-def _are_stations(dataset: xr.Dataset, grid: xr.DataArray, dim: Hashable) -> bool:
-    sampled = str(dataset.attrs.get("featureType", "")).lower().startswith(("timeseries", "point"))
-    return sampled or not _is_axis(grid, dim)
-
-
-def _static(dataset: xr.Dataset, name: Any, grid: xr.DataArray) -> xr.Variable | None:
-    """A variable of the dataset, without the time axis that joining files may have given it."""
-    variable = dataset.variables.get(name)
-    if variable is None:
+    if mesh is None or (axis := next(iter(mesh.node_axes.values()))).dims[0] not in field.grid.dims:
         return None
-    times = [d for d in variable.dims if d not in grid.dims and dim_role(dataset, d) == "time"]
-    return variable.isel(dict.fromkeys(times, 0)).to_base_variable()
-
-
-def _from_measure(dataset: xr.Dataset, name: Hashable, grid: xr.DataArray) -> Areas | None:
-    field = dataset.variables[name]
-    named = re.findall(r"area: *(\S+)", attribute(field, "cell_measures"))
-    customary = [k for k, v in dataset.variables.items() if k != name and role(k, v) == "area"]
-    for key in named + customary:
-        measure = _static(dataset, key, grid)
-        if measure is None or measure.dtype.kind not in "iuf" or key in grid.dims:
-            continue
-        # A station's "area" is its catchment or district, unless the field says otherwise.
-        on_map = key in named or all(_is_axis(grid, dim) for dim in measure.dims)
-        if measure.ndim and set(measure.dims) <= set(grid.dims) and on_map:
-            return Areas(measure.astype(float).compute(), f"area, from {key}")
-    return None
-
-
-def _from_vertices(
-    dataset: xr.Dataset, name: Hashable, grid: xr.DataArray, geography: Geography
-) -> Areas | None:
-    if found := _from_ugrid(dataset, name):
-        return found
-    if geography.lat is None or geography.lon is None or geography.is_rectilinear:
-        return None
-    corners = [_bounds(dataset, grid, key, geography.dims) for key in geography.names]
-    if corners[0] is None or corners[1] is None or corners[0].shape[-1] < 3:
-        return None
-    areas = sphere.polygon_areas(corners[0], corners[1])
-    return Areas(xr.Variable(geography.dims, areas), "area, from the cell vertices")
-
-
-def _bounds(
-    dataset: xr.Dataset, grid: xr.DataArray, name: Hashable, dims: tuple[Hashable, ...]
-) -> np.ndarray | None:
-    coordinate = coordinates(grid)[name]
-    declared = attribute(dataset.variables.get(name, coordinate), "bounds")
-    for key in (declared, f"{name}_bnds", f"{name}_bounds", f"{name}_vertices", f"vertices_{name}"):
-        bounds = _static(dataset, key, grid)
-        if bounds is not None and bounds.ndim == len(dims) + 1 and set(dims) < set(bounds.dims):
-            return to_degrees(bounds.transpose(*dims, ...).values, coordinate)
-    return None
-
-
-def _from_ugrid(dataset: xr.Dataset, name: Hashable) -> Areas | None:
-    field, variables = dataset.variables[name], dataset.variables
-    mesh = variables.get(attribute(field, "mesh"))
-    if mesh is None or attribute(field, "location") not in ("face", "node"):
-        return None
-    table = variables.get(attribute(mesh, "face_node_connectivity"))
-    keys = [key for key in attribute(mesh, "node_coordinates").split() if key in variables]
-    nodes = {role(key, variables[key]): variables[key] for key in keys}
-    if table is None or not {"latitude", "longitude"} <= nodes.keys():
-        return None
-    table = table.transpose(attribute(mesh, "face_dimension") or table.dims[0], ...)
-    lat, lon = (to_degrees(nodes[a].values, nodes[a]) for a in ("latitude", "longitude"))
-    corners = table.values.astype(float) - int(table.attrs.get("start_index", 0))
-    real = (corners >= 0) & (corners < len(lat))
-    corners = np.where(real, corners, corners[:, :1]).astype(int)
-    areas = xr.Variable(table.dims[:1], sphere.polygon_areas(lat[corners], lon[corners]))
-    if attribute(field, "location") == "node":
-        shares = (real * (areas.values / real.sum(1))[:, None]).ravel()
-        areas = xr.Variable(nodes["latitude"].dims, np.bincount(corners.ravel(), shares, len(lat)))
-    return Areas(areas, "area, from the UGRID mesh") if areas.dims[0] in field.dims else None
+    real = mesh.nodes >= 0
+    shares = sphere.polygon_areas(mesh.faces.lat, mesh.faces.lon) / real.sum(1)
+    values = np.bincount(mesh.nodes[real], shares.repeat(real.sum(1)), axis.size)
+    return Areas(xr.Variable(axis.dims, values), "area, from the UGRID mesh")
 
 
 def _rectilinear(dataset: xr.Dataset, grid: xr.DataArray, geography: Geography) -> Areas:
     values, sources = np.ones(()), set()
     if (lat := geography.lat) is not None:
-        edges = _bounds(dataset, grid, geography.names[0], lat.dims)
+        edges = cell_bounds(dataset, grid, geography.names[0], lat.dims)
         # Bounds that do not hold their centres were left behind when the coordinate was changed.
         if edges is None or ((edges - lat.values[:, None]).prod(1) > 1e-6).any():
             bands, source = sphere.latitude_bands(lat.values), "coordinates"
@@ -197,7 +269,7 @@ def _rectilinear(dataset: xr.Dataset, grid: xr.DataArray, geography: Geography) 
         values = bands
         sources.add(source)
     if (lon := geography.lon) is not None:
-        edges = _bounds(dataset, grid, geography.names[1], lon.dims)
+        edges = cell_bounds(dataset, grid, geography.names[1], lon.dims)
         if edges is None or lon.size == 1:
             widths, source = sphere.longitude_widths(lon.values), "coordinates"
         else:
@@ -205,21 +277,8 @@ def _rectilinear(dataset: xr.Dataset, grid: xr.DataArray, geography: Geography) 
             widths, source = spans * sphere.first_visits(lon.values), "bounds"
         values = np.multiply.outer(values, widths)
         sources.add(source)
-    return Areas(
-        xr.Variable(geography.dims, values), f"area, from the {' and '.join(sorted(sources))}"
-    )
-
-
-def _lattice_areas(lat: np.ndarray, lon: np.ndarray) -> np.ndarray | None:
-    """Areas of points that lie on a latitude–longitude grid: a meshgrid, or a stacked map."""
-    if not (np.isfinite(lat).all() and np.isfinite(lon).all()):
-        return None
-    lats, rows = np.unique(lat, return_inverse=True)
-    lons, columns = np.unique(lon, return_inverse=True)
-    if lat.size < 2 * max(len(lats), len(lons)) or len(lats) * len(lons) > 10 * lat.size:
-        return None
-    areas = sphere.latitude_bands(lats)[rows] * sphere.longitude_widths(lons)[columns]
-    return areas.reshape(lat.shape)
+    rule = f"area, from the {' and '.join(sorted(sources))}"
+    return Areas(xr.Variable(geography.dims, values), rule, "each axis has a dimension to itself")
 
 
 def _counted_once(geography: Geography) -> xr.Variable:

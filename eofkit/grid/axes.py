@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Hashable
 from typing import Any
@@ -9,10 +10,12 @@ from typing import Any
 import xarray as xr
 
 _NAMES = {
-    "latitude": "lat lats latitude latitudes nav_lat tlat ulat xlat xlat_m geolat geolat_t lat_rho "
-    "gphit clat latcell yt_ocean yu_ocean grid_yt lat_0 xc_lat lat2d",
+    "latitude": "lat lats latitude latitudes nav_lat tlat ulat xlat xlat_m xlat_u xlat_v geolat "
+    "geolat_t lat_rho lat_u lat_v lat_psi gphit clat vlat latc latcell latvertex latedge "
+    "grid_center_lat corner_lats yt_ocean yu_ocean grid_yt lat_0 xc_lat lat2d",
     "longitude": "lon lons long longitude longitudes nav_lon tlon tlong ulon ulong xlon xlong "
-    "xlong_m geolon geolon_t lon_rho glamt clon loncell xt_ocean xu_ocean grid_xt lon_0 lon2d",
+    "xlong_m xlong_u xlong_v geolon geolon_t lon_rho lon_u lon_v lon_psi glamt clon vlon lonc "
+    "loncell lonvertex lonedge grid_center_lon corner_lons xt_ocean xu_ocean grid_xt lon_0 lon2d",
     "rotated latitude": "rlat grid_latitude",
     "rotated longitude": "rlon grid_longitude",
     "y": "y yc",
@@ -23,12 +26,22 @@ _NAMES = {
     "number run m",
     "lead": "lead leads lead_time leadtime step forecast_period forecastmonth l",
     "level": "lev level levels plev pressure pressure_level isobaricinhpa depth deptht height "
-    "altitude sigma z z_t st_ocean olevel",
-    "station": "station stations station_id location locations site sites city",
-    "mesh": "cell cells ncell ncells ncol values rgrid node nodes nod2 face faces elem",
-    "area": "area areacella areacello cell_area tarea area_t areacell",
+    "altitude sigma z z_t st_ocean olevel nvertlevels siglay siglev s_rho s_w bottom_top nz nz1",
+    "mesh": "values rgrid elem elems element elements nele nod2 nod2d nodes_2d grid_size nf tile",
+    "area": "area areacella areacello areacellr cell_area tarea area_t areacell grid_area",
+    # Ocean models' masks, which are 1 at sea. An atmosphere has values over land too.
+    "sea mask": "mask_rho mask_u mask_v mask_psi tmask wet maskc",
 }
 _BY_NAME = {name: role for role, names in _NAMES.items() for name in names.split()}
+_BY_NAME_PATTERN = {
+    "station": re.compile(
+        r".*station.*|n?_?(stn|sta|site|loc|location|gauge|buoy)s?(_?(id|number))?|city|cities"
+    ),
+    "mesh": re.compile(
+        r"(n|num)?_?(cell|node|face|edge|vertice|pixel|gridcell|landpoint)s?(_\d)?|ncol(_.)?|npix"
+        r"|.*mesh.*_n?(face|node|edge)s?"
+    ),
+}
 _BY_STANDARD_NAME = {
     "latitude": "latitude",
     "longitude": "longitude",
@@ -36,6 +49,8 @@ _BY_STANDARD_NAME = {
     "grid_longitude": "rotated longitude",
     "projection_y_coordinate": "y",
     "projection_x_coordinate": "x",
+    "projection_y_angular_coordinate": "y",
+    "projection_x_angular_coordinate": "x",
     "time": "time",
     "forecast_reference_time": "time",
     "realization": "member",
@@ -46,9 +61,15 @@ _BY_AXIS = {"T": "time", "Z": "level", "E": "member", "Y": "y", "X": "x"}
 _BY_UNITS = {
     "latitude": re.compile(r"deg(ree)?s?[ _]?n(orth)?"),
     "longitude": re.compile(r"deg(ree)?s?[ _]?e(ast)?"),
-    "time": re.compile(r"\w+ +since +-?\d.*"),
+    "time": re.compile(r"\w+ +since +.*\d.*|\w+ as %y.*"),
 }
-METRES = {"m": 1.0, "meter": 1.0, "meters": 1.0, "metre": 1.0, "metres": 1.0, "km": 1000.0}
+_LENGTH = re.compile(r"(?:(\d[\d.e+-]*) *)?(k|c|kilo|centi)?(m|meters?|metres?)")
+_OTHER_LENGTHS = {
+    **dict.fromkeys(("ft", "foot", "feet", "international_foot"), 0.3048),
+    **dict.fromkeys(("us_survey_foot", "us_survey_feet", "us-ft", "foot_us"), 1200 / 3937),
+    **dict.fromkeys(("mi", "mile", "miles"), 1609.344),
+    **dict.fromkeys(("nmi", "nautical_mile", "nautical_miles"), 1852.0),
+}
 
 
 def attribute(variable: xr.Variable | xr.DataArray, name: str) -> str:
@@ -57,29 +78,51 @@ def attribute(variable: xr.Variable | xr.DataArray, name: str) -> str:
     return value.strip() if isinstance(value, str) else ""
 
 
+def metres(units: str) -> float | None:
+    """The metres in a unit of length, or None if `units` is none."""
+    if found := _LENGTH.fullmatch(units.lower()):
+        return float(found[1] or 1) * {"k": 1e3, "c": 1e-2, "": 1.0}[(found[2] or "")[:1]]
+    return _OTHER_LENGTHS.get(units.lower().replace(" ", "_"))
+
+
+@functools.lru_cache(maxsize=1024)
+def _role_by_name(name: str) -> str | None:
+    patterns = _BY_NAME_PATTERN.items()
+    return _BY_NAME.get(name) or next((role for role, p in patterns if p.fullmatch(name)), None)
+
+
 def role(name: Hashable, variable: xr.Variable | None = None) -> str | None:
-    """One of the keys of `_NAMES`, or None."""
-    by_name = _BY_NAME.get(str(name).lower())
+    """One of the keys of `_NAMES` or `_BY_NAME_PATTERN`, or None."""
+    return role_and_evidence(name, variable)[0]
+
+
+def role_and_evidence(name: Hashable, variable: xr.Variable | None) -> tuple[str | None, str]:
+    """The role, and the property of the variable that shows it."""
+    by_name = _role_by_name(str(name).lower())
     if variable is None:
-        return by_name
+        return by_name, "name"
     units = attribute(variable, "units").lower()
+    if by_name in ("latitude", "longitude") and units.startswith("rad"):
+        return by_name, "name and units"  # ICON's have the standard names of a rotated pole.
     if found := _BY_STANDARD_NAME.get(attribute(variable, "standard_name")):
-        return found
+        return found, "standard_name"
     if by_name in ("rotated latitude", "rotated longitude"):
-        return by_name  # Often labelled degrees_north and degrees_east, wrongly.
+        return by_name, "name"  # Often labelled degrees_north and degrees_east, wrongly.
     for found, pattern in _BY_UNITS.items():
         if pattern.fullmatch(units):
-            return found
+            return found, "units"
     if holds_dates(variable):
-        return "time"
+        return "time", "dates"
     if variable.dtype.kind == "m" and by_name != "time":
-        return "lead"
+        return "lead", "durations"
     if by_name in ("latitude", "longitude"):
-        return by_name if units not in METRES else {"latitude": "y", "longitude": "x"}[by_name]
+        return {"latitude": "y", "longitude": "x"}[by_name] if metres(units) else by_name, "name"
     by_axis = _BY_AXIS.get(attribute(variable, "axis").upper())
     if by_axis in ("x", "y") and units.startswith("deg"):
-        return {"y": "latitude", "x": "longitude"}[by_axis]
-    return by_axis or ("level" if "positive" in variable.attrs else by_name)
+        return {"y": "latitude", "x": "longitude"}[by_axis], "axis and units"
+    if by_axis and (by_axis, by_name) != ("member", "mesh"):  # GEOS gives its faces axis="e".
+        return by_axis, "axis"
+    return ("level", "positive") if "positive" in variable.attrs else (by_name, "name")
 
 
 def dim_role(array: xr.DataArray | xr.Dataset, dim: Hashable) -> str | None:
@@ -92,6 +135,12 @@ def coordinates(array: xr.DataArray | xr.Dataset) -> Any:
 
 
 def holds_dates(variable: xr.Variable) -> bool:
-    if variable.dtype.kind != "O" or variable.ndim > 1 or not variable.size:
+    if variable.dtype.kind != "O" or variable.ndim > 2 or not variable.size:
         return variable.dtype.kind == "M"
     return hasattr(variable.values.flat[0], "month")
+
+
+def without_time(variable: xr.Variable, dataset: xr.Dataset) -> xr.Variable:
+    """A part of the grid, without the time axis that a model, or joining files, has given it."""
+    times = [dim for dim in variable.dims if dim_role(dataset, dim) == "time"]
+    return variable.isel(dict.fromkeys(times, 0)).to_base_variable()

@@ -4,14 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import xarray as xr
-
-from eofkit.errors import EofkitError
-from eofkit.grid.axes import holds_dates
-from eofkit.grid.calendars import decode_times, is_encoded_time
 
 _YEAR_DAYS = {"360_day": 360.0, "noleap": 365.0, "all_leap": 366.0, "julian": 365.25}
 # A stamp counts seconds as if every month had 31 days, so it compares across calendars.
@@ -20,27 +15,75 @@ MONTH = 31 * DAY
 YEAR = 12 * MONTH
 
 
+class Period(NamedTuple):
+    """What each sample covers: whole `months`, or else `seconds`. Both are 0 if that is unknown."""
+
+    months: int = 0
+    seconds: int = 0
+    offset: int = 0  # Months from the first one covered to that of the label.
+    at_end: bool = False  # Whether the label is the first instant after the period.
+
+    def __str__(self) -> str:
+        count, unit = (self.months, "month") if self.months else (self.seconds, "second")
+        if not self.months and not self.seconds % DAY:
+            count, unit = self.seconds // DAY, "day"
+        place = f", stamped in month {self.offset + 1}" * (self.months > 1)
+        return (
+            f"{count} {unit}{'s' * (count != 1)}{', stamped at the end' if self.at_end else place}"
+        )
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Clock:
-    """`elapsed` is in years where there are dates, and else in the coordinate's own numbers."""
+    """`elapsed` is in years where there are dates, and else in the coordinate's own numbers.
+
+    `stamps` always lie within the period of their sample. `labels` are the coordinate's own
+    stamps, where they do not.
+    """
 
     elapsed: np.ndarray
     stamps: np.ndarray | None = None
     calendar: str | None = None  # None for datetime64 and for plain numbers.
+    period: Period = Period()
+    labels: np.ndarray | None = None
+    side: str | None = None  # "start" or "end": where the input was stamped, if that was found.
+    given: bool = False  # Whether the user said so.
+    doubt: str = ""  # Why the stamps cannot be trusted to lie within their periods.
+    evidence: str = ""
 
     def __len__(self) -> int:
         return len(self.elapsed)
 
     def __getitem__(self, index: Any) -> Clock:
-        stamps = None if self.stamps is None else self.stamps[index]
-        return Clock(self.elapsed[index], stamps, self.calendar)
+        stamps, labels = (None if v is None else v[index] for v in (self.stamps, self.labels))
+        return dataclasses.replace(self, elapsed=self.elapsed[index], stamps=stamps, labels=labels)
+
+    @property
+    def label_stamps(self) -> np.ndarray:
+        assert self.stamps is not None
+        return self.stamps if self.labels is None else self.labels
+
+    @property
+    def first_months(self) -> np.ndarray:
+        """The first month that each sample covers, counted as `month_counts` are."""
+        if self.period.months < 2:
+            return self.month_counts
+        return self.label_stamps // MONTH - self.period.offset
 
     @property
     def years(self) -> np.ndarray | None:
+        """A season counts in the year of its last month."""
         if self.stamps is not None:
-            return self.stamps // YEAR
+            return (self.first_months + max(self.period.months - 1, 0)) // 12
         whole = (self.elapsed % 1 == 0) & (self.elapsed >= 800) & (self.elapsed <= 3000)
         return self.elapsed.astype(np.int64) if whole.all() else None
+
+    @property
+    def season(self) -> tuple[int, ...] | None:
+        """The months covered, if they are known and are the same for every sample."""
+        if not 0 < self.period.months <= 12 or np.ptp(first := self.first_months % 12):
+            return None
+        return tuple(int(first[0] + i) % 12 + 1 for i in range(self.period.months))
 
     @property
     def month_counts(self) -> np.ndarray:
@@ -90,40 +133,36 @@ class Clock:
         lengths = self.first_days(month_counts + 1) - self.first_days(month_counts)
         return lengths.astype("timedelta64[D]").astype(int)
 
-
-def read_clock(name: object, time: xr.Variable, bounds: xr.Variable | None = None) -> Clock | None:
-    """The clock of a time coordinate, or None if it holds neither dates nor numbers."""
-    if is_encoded_time(time):
-        if bounds is not None:
-            bounds = decode_times(name, xr.Variable(bounds.dims, bounds.values, time.attrs))
-        time = decode_times(name, time)
-    zoned: Any = time.to_index() if isinstance(time, xr.IndexVariable) else None
-    if getattr(zoned, "tz", None) is not None:
-        local, universal = zoned.tz_localize(None).values, zoned.tz_convert(None).values
-        return Clock(from_dates(universal).elapsed, from_dates(local).stamps)
-    values = np.atleast_1d(time.values)
-    if isinstance(values[0], str | bytes):
-        try:
-            values = np.char.replace(values.astype(str), "_", "T").astype("datetime64[s]")
-        except ValueError:
-            return None
-    if values.dtype.kind == "m":
-        values = values / np.timedelta64(1, "D")
-    if values.dtype.kind in "iufM" and np.isnan(values).any():
-        raise EofkitError(
-            f"{name} is missing at position {np.isnan(values).argmax()}. Give every sample a "
-            "time, or drop those that have none."
+    def dates_at(self, month_counts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+        """This clock's kind of date, so many `seconds` after the start of each month."""
+        offsets = np.asarray(seconds).astype("timedelta64[s]")
+        return self.first_days(month_counts) + (
+            offsets.astype(object) if self.calendar else offsets
         )
-    if values.dtype.kind in "iuf":
-        return Clock(values.astype(float))
-    if values.dtype.kind != "M" and not holds_dates(time):
-        return None
-    if bounds is not None and bounds.shape == (len(values), 2) and holds_dates(bounds[0]):
-        # Some models stamp a monthly mean with the first instant of the next month.
-        start, end = bounds.values.T
-        if start.dtype == values.dtype:
-            values = np.where(values == end, start + (end - start) / 2, values)
-    return from_dates(values)
+
+    def placed_like(self, other: Clock | None) -> Clock:
+        """Monthly or longer means, moved to the place in their periods that those of `other` have.
+
+        A trend or a cycle that was fitted on one kind of stamp can then be applied on another.
+        """
+        if other is None or self.stamps is None or other.stamps is None:
+            return self
+        places = self.stamps % MONTH, other.stamps % MONTH
+        if min(self.resolution, other.resolution) < MONTH or max(map(np.ptp, places)) > 3 * DAY:
+            return self
+        months = 0
+        if self.period.months == other.period.months:
+            mine, theirs = (int(c.month_counts[-1] - c.first_months[-1]) for c in (self, other))
+            months = theirs - mine
+        seconds = np.median(places[1]) - np.median(places[0])
+        if not months and abs(seconds) <= 3 * DAY:
+            return self
+        return dataclasses.replace(
+            self,
+            elapsed=self.elapsed + months / 12 + seconds / (DAY * 365.2425),
+            stamps=self.stamps + months * MONTH,
+            labels=self.label_stamps,
+        )
 
 
 def from_dates(dates: np.ndarray) -> Clock:
@@ -144,30 +183,3 @@ def from_dates(dates: np.ndarray) -> Clock:
     within = (instants - months).astype(np.int64) // 1000
     elapsed = 1970 + instants.astype(np.int64) / (1000 * DAY * 365.2425)
     return Clock(elapsed, (months.astype(np.int64) + 1970 * 12) * MONTH + within)
-
-
-def common_times(first: Clock, second: Clock) -> tuple[np.ndarray, np.ndarray]:
-    """Positions in each clock of the times in both, at the resolution of the records.
-
-    So mid-month and month-end stamps of the same month match, as do two calendars.
-    """
-    if first.stamps is not None and second.stamps is not None:
-        finer, coarser = sorted((first.resolution, second.resolution))
-        if finer < MONTH <= coarser and min(len(first), len(second)) > 1:
-            raise EofkitError(
-                "One record is monthly or yearly and the other is finer, so their times cannot "
-                'be paired. Average the finer one first, as with .resample(time="MS").mean().'
-            )
-        keys = first.stamps // finer, second.stamps // finer
-    elif first.stamps is None and second.stamps is None:
-        keys = first.elapsed, second.elapsed
-    else:
-        dated = second if first.stamps is None else first
-        if first.years is None or second.years is None or dated.resolution < YEAR:
-            raise EofkitError(
-                "One record has dates and the other has plain numbers for times, so they cannot "
-                "be paired. Give both the same kind of time coordinate."
-            )
-        keys = first.years, second.years
-    _, in_first, in_second = np.intersect1d(*keys, return_indices=True)
-    return in_first, in_second

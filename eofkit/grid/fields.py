@@ -14,6 +14,7 @@ from eofkit.grid.samples import time_dim
 
 _POINTERS = ("bounds", "climatology", "cell_measures", "grid_mapping", "ancillary_variables")
 _BOUNDS = re.compile(r".*_(bnds?|bounds?|vertices)|(bounds?|vertices)_.*", re.IGNORECASE)
+_AREA_UNITS = re.compile(r"|sr|steradians?|ha|hectares?|square.*|.*[a-z] ?(\^|\*\*)?\+?[2²]", re.I)
 UNNAMED = "data"
 
 
@@ -27,6 +28,26 @@ def as_dataset(data: Any) -> xr.Dataset:
         )
     named = data.name is not None and data.name not in data.coords
     return data.to_dataset(name=data.name if named else UNNAMED)
+
+
+def may_be_areas(name: Hashable, variable: xr.Variable) -> bool:
+    """Whether a variable has the name of cell areas, and nothing in its labels says otherwise."""
+    if role(name, variable) != "area" or variable.dtype.kind not in "iuf":
+        return False
+    units, standard_name = attribute(variable, "units"), attribute(variable, "standard_name")
+    if standard_name not in ("", "area", "cell_area") or not _AREA_UNITS.fullmatch(units):
+        return False
+    return bool(units or standard_name) or str(name).lower() != "area" or not _is_timed(variable)
+
+
+def is_sea_mask(name: Hashable, variable: xr.Variable) -> bool:
+    """Whether it has the name of an ocean model's mask. CRU's ``wet`` counts days of rain."""
+    is_named = role(name) == "sea mask" and variable.dtype.kind in "biuf"
+    return is_named and (name != "wet" or not _is_timed(variable))
+
+
+def _is_timed(variable: xr.Variable) -> bool:
+    return any(role(dim) == "time" and size > 1 for dim, size in variable.sizes.items())
 
 
 def candidates(dataset: xr.Dataset, dim: Any = None) -> list[Hashable]:
@@ -46,8 +67,10 @@ def candidates(dataset: xr.Dataset, dim: Any = None) -> list[Hashable]:
         and name not in pointed_at
         and not _BOUNDS.fullmatch(str(name))
         and "cf_role" not in variables[name].attrs
-        and role(name, variables[name]) not in ("latitude", "longitude", "area")
+        and role(name, variables[name]) not in ("latitude", "longitude")
+        and not is_sea_mask(name, variables[name])
     ]
+    names = [name for name in names if not may_be_areas(name, variables[name])] or names
     names = [name for name in names if variables[name].ndim > 1] or names
     if len(names) < 2:
         return names

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
 import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError, listed
-from eofkit.grid.axes import METRES, attribute, coordinates, dim_role, role
+from eofkit.grid.axes import attribute, coordinates, role
 from eofkit.grid.sphere import degrees_apart, unit_vectors
+
+_IN_RADIANS = ("latcell", "latvertex", "latedge", "clat", "vlat")  # MPAS's and ICON's.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -20,7 +22,8 @@ class Geography:
     lat: xr.Variable | None
     lon: xr.Variable | None
     names: tuple[Hashable | None, Hashable | None]
-    doubt: str = ""  # Why they are absent, if there were several to choose from.
+    doubt: str = ""  # Why they are absent, if what stands for them cannot be trusted.
+    radians: bool = False  # Whether the coordinates themselves are.
 
     @property
     def dims(self) -> tuple[Hashable, ...]:
@@ -33,10 +36,19 @@ class Geography:
         axes = [axis for axis in (self.lat, self.lon) if axis is not None]
         return all(axis.ndim == 1 for axis in axes) and len(self.dims) == len(axes)
 
+    @property
+    def is_points(self) -> bool:
+        """Whether each cell has a latitude and a longitude of its own."""
+        return self.lat is not None and self.lon is not None and not self.is_rectilinear
+
     def points(self, sizes: dict[Hashable, int]) -> tuple[np.ndarray, np.ndarray]:
         """Both, broadcast over these dimensions."""
         assert self.lat is not None and self.lon is not None
         return self.lat.set_dims(sizes).values, self.lon.set_dims(sizes).values
+
+
+def unplaced(doubt: str) -> Geography:
+    return Geography(None, None, (None, None), doubt)
 
 
 def locate(array: xr.DataArray) -> Geography:
@@ -48,77 +60,69 @@ def locate(array: xr.DataArray) -> Geography:
     for axis in ("latitude", "longitude"):
         ranks = {n: (n in declared, coords[n].ndim) for n in roles if roles[n] == axis}
         best = [name for name in ranks if ranks[name] == max(ranks.values())]
-        if not all(coords[name].equals(coords[best[0]]) for name in best[1:]):
-            doubt = f"{listed(best)} could each be its {axis}; remove the others with .drop_vars"
-            return Geography(None, None, (None, None), doubt)
+        if not all(same_values(coords[name], coords[best[0]]) for name in best[1:]):
+            return unplaced(
+                f"{listed(best)} could each be its {axis}; remove the others with .drop_vars"
+            )
         names.append(best[0] if best else None)
-    lat, lon = (None if name is None else _in_degrees(coords[name]) for name in names)
-    if lat is not None and lat.size and (np.abs(lat.values) > 90.001).any():
-        if lat.ndim == 1 and lat.dims[0] == names[0]:
-            doubt = f"{names[0]} reaches {np.nanmax(np.abs(lat.values)):g}, so it is no latitude"
-            return Geography(None, None, (None, None), doubt)
-        lat = lat.where(abs(lat) <= 90.001)  # Ocean models put fill values over land.
-    return Geography(lat, lon, (names[0], names[1]))
+    axes = {name: coords[name] for name in names if name is not None}
+    radians = _are_radians(axes) if names[0] is not None else False
+    if radians is None:
+        return unplaced(
+            f"{listed(axes)} have no units, and could be degrees or radians; set the attribute "
+            'units of each to "degrees" or "radians"'
+        )
+    lat, lon = (None if name is None else _in_degrees(coords[name], radians) for name in names)
+    if lat is not None and lat.size and (beyond := np.abs(lat.values) > 90.001).any():
+        # Ocean models put fill values over land: one value, where wrong units give many.
+        if lat.dims == (names[0],) or np.ptp(lat.values[beyond]):
+            largest = np.nanmax(np.abs(lat.values))
+            return unplaced(f"{names[0]} reaches {largest:g}°, so it is no latitude")
+        lat = lat.where(~beyond)
+    return Geography(lat, lon, (names[0], names[1]), radians=radians)
 
 
-def _in_degrees(variable: xr.Variable) -> xr.Variable:
-    return xr.Variable(variable.dims, to_degrees(variable.values, variable))
+def same_values(first: xr.Variable, second: xr.Variable) -> bool:
+    """Whether two coordinates agree to single precision, in whatever order of dimensions."""
+    if dict(first.sizes) != dict(second.sizes):
+        return False
+    ours, theirs = first.values, second.transpose(*first.dims).values
+    if ours.dtype.kind not in "iuf" or theirs.dtype.kind not in "iuf":
+        return np.array_equal(ours, theirs)
+    return np.allclose(ours, theirs, rtol=1e-6, atol=1e-6, equal_nan=True)
 
 
-def to_degrees(values: np.ndarray, coordinate: xr.Variable) -> np.ndarray:
-    values = np.asarray(values, float)
-    return np.degrees(values) if attribute(coordinate, "units").startswith("rad") else values
+def _are_radians(axes: dict[Hashable, xr.Variable]) -> bool | None:
+    """Whether a latitude, and the longitude after it, are in radians; None if nothing tells."""
+    for variable in axes.values():
+        if (units := attribute(variable, "units").lower()).startswith(("deg", "rad")):
+            return units.startswith("rad")
+    values = [np.asarray(variable.values, float) for variable in axes.values()]
+    limits = zip(values, (np.pi / 2, 2 * np.pi), strict=False)
+    if any((np.abs(degrees) > limit + 1e-4).any() for degrees, limit in limits):
+        return False
+    values = [v[np.isfinite(v)] for v in values]
+    if all(map(_are_round, values)):
+        return False
+    is_globe = np.ptp(values[0]) > 0.8 * np.pi or np.ptp(values[-1]) > 1.9 * np.pi
+    by_name = str(next(iter(axes))).lower() in _IN_RADIANS
+    return is_globe or by_name or all(_are_round(np.degrees(v)) for v in values) or None
 
 
-def with_geography(
-    dataset: xr.Dataset, name: Hashable, samples: Sequence[Hashable]
-) -> xr.DataArray:
-    """The field, with its latitudes, longitudes and grid mapping as coordinates, however stored."""
-    array = dataset[name]
-    space = set(array.dims) - set(samples)
-    extra = {}
-    for key, variable in dataset.variables.items():
-        wanted = key != name and set(variable.dims) <= set(array.dims) and space & {*variable.dims}
-        if wanted and role(key, variable) in ("latitude", "longitude"):
-            # WRF, and files joined along time, repeat the coordinates at every time.
-            if key not in array.coords or not set(variable.dims) <= space:
-                extra[key] = variable.isel(dict.fromkeys(set(variable.dims) - space, 0))
-    mapping_name = attribute(array, "grid_mapping").partition(":")[0]
-    if mapping := mapping_name in dataset.variables and dataset.variables[mapping_name].attrs:
-        extra[mapping_name] = xr.Variable((), np.int32(0), mapping)
-    if extra:
-        array = array.assign_coords(extra)
-    if mapping and mapping.get("grid_mapping_name") != "latitude_longitude":
-        if locate(array).names == (None, None):
-            array = array.assign_coords(_from_grid_mapping(array, mapping))
-    return array
+def _are_round(degrees: np.ndarray) -> bool:
+    """Whether all are whole hundredths of a degree, or whole half minutes."""
+    return any(np.allclose(degrees * n, np.rint(degrees * n), 0, 2e-3) for n in (100, 120))
 
 
-def _from_grid_mapping(array: xr.DataArray, mapping: dict) -> dict[str, xr.Variable]:
-    import pyproj
+def _in_degrees(variable: xr.Variable, radians: bool) -> xr.Variable:
+    return xr.Variable(variable.dims, to_degrees(variable.values, variable, radians))
 
-    axes = {dim_role(array, dim): dim for dim in array.dims if dim in array.coords}
-    y, x = (
-        axes.get(f"rotated {a}", axes.get(b)) for a, b in (("latitude", "y"), ("longitude", "x"))
-    )
-    if y is None or x is None:
-        return {}
-    try:
-        crs = pyproj.CRS.from_cf(mapping)
-    except (pyproj.exceptions.CRSError, KeyError):
-        return {}
-    earth = crs.source_crs if crs.is_derived and crs.is_geographic else crs.geodetic_crs
-    native = [
-        array[dim].values.astype(float) * METRES.get(attribute(array[dim], "units"), 1.0)
-        for dim in (x, y)
-    ]
-    lon, lat = pyproj.Transformer.from_crs(crs, earth, always_xy=True).transform(
-        *np.meshgrid(*native)
-    )
-    return {
-        name: xr.Variable((y, x), np.where(np.isfinite(v), v, np.nan), {"units": f"degrees_{way}"})
-        for name, v, way in (("lat", lat, "north"), ("lon", lon, "east"))
-    }
+
+def to_degrees(values: np.ndarray, coordinate: xr.Variable, radians: bool = False) -> np.ndarray:
+    """`values` in the units of `coordinate`. `radians` stands for those where it has none."""
+    values, units = np.asarray(values, float), attribute(coordinate, "units").lower()
+    in_radians = units.startswith("rad") or (radians and not units.startswith("deg"))
+    return np.degrees(values) if in_radians else values
 
 
 def describe_point(lat: float | None, lon: float | None) -> str:

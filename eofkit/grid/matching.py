@@ -28,7 +28,7 @@ def match(grid: xr.DataArray, other: xr.DataArray, what: str, *, partial: bool =
     here, there = locate(grid), locate(other)
     found: dict[Hashable, xr.Variable] = {}
     pending = list(grid.dims)
-    if _are_points(here) and _has_both(there) and not _share_labels(grid, other, here):
+    if here.is_points and _has_both(there) and not _share_labels(grid, other, here):
         found |= _match_points(grid, other, here, there, what)
         pending = [dim for dim in pending if dim not in here.dims]
     pairs = {dim: _namesake(grid, other, dim, here, there) for dim in pending}
@@ -68,10 +68,6 @@ def _mismatch(what: str, cause: str) -> EofkitError:
 
 def _has_both(geography: Geography) -> bool:
     return geography.lat is not None and geography.lon is not None
-
-
-def _are_points(geography: Geography) -> bool:
-    return _has_both(geography) and not geography.is_rectilinear
 
 
 def _share_labels(grid: xr.DataArray, other: xr.DataArray, here: Geography) -> bool:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError
-from eofkit.grid.geography import Geography, describe_point, locate
+from eofkit.grid.axes import coordinates
+from eofkit.grid.geography import Geography, describe_point
 
 Range = tuple[float, float]
 # Coordinates stored in float32 miss round values by about this much.
@@ -32,12 +34,11 @@ def within(geography: Geography, lat: Range | None, lon: Range | None) -> xr.Var
 
 
 def crop(
-    name: Hashable, grid: xr.DataArray, lat: Range | None, lon: Range | None
+    name: Hashable, grid: xr.DataArray, geography: Geography, lat: Range | None, lon: Range | None
 ) -> tuple[xr.DataArray, dict[Hashable, np.ndarray]]:
     """The smallest part of `grid` around the region, True inside it, and its positions."""
     if lat is None and lon is None:
         return grid, {}
-    geography = locate(grid)
     for option, limits, axis in (("lat", lat, geography.lat), ("lon", lon, geography.lon)):
         if limits is not None and axis is None:
             raise EofkitError(
@@ -60,9 +61,39 @@ def crop(
         # A map's rows stay adjacent, so that it can be drawn as a mesh.
         positions = {dim: np.arange(at[0], at[-1] + 1) for dim, at in positions.items()}
     part = grid.isel(positions)
-    return part.copy(
-        data=inside.isel(positions).set_dims(dict(part.sizes)).values.copy()
-    ), positions
+    inside = inside.isel(positions).set_dims(dict(part.sizes))
+    return part.copy(data=inside.values & part.values), positions
+
+
+class Unwrapped(NamedTuple):
+    """The input's own longitudes in a region, and the column of its maps that shows each."""
+
+    name: Hashable
+    values: np.ndarray
+    columns: np.ndarray
+
+
+def unwrap(
+    mask: xr.DataArray, positions: dict[Hashable, np.ndarray], geography: Geography, lon: Range
+) -> tuple[xr.DataArray, dict[Hashable, np.ndarray], Unwrapped | None]:
+    """What `crop` gave, with longitudes that increase from ``lon[0]`` and do not jump at a seam."""
+    if geography.lon is None or not geography.is_rectilinear:
+        return mask, positions, None
+    name, (dim,) = geography.names[1], geography.lon.dims
+    own, degrees = coordinates(mask)[name], geography.lon.values[positions[dim]]
+    turns = np.floor((degrees - lon[0] + _SLACK) / 360)
+    if (np.diff(degrees) > 0).all() and lon[0] - _SLACK <= degrees[0] <= degrees[-1] <= lon[
+        0
+    ] + 360:
+        return mask, positions, None
+    # A column that repeats another, to close the circle, is shown once.
+    rounded = np.round(degrees - 360 * turns, 4)
+    _, first, columns = np.unique(rounded, return_index=True, return_inverse=True)
+    values = own.values - turns * (2 * np.pi if geography.radians else 360)
+    values = values.astype(np.promote_types(own.dtype, np.int16))[first]
+    attrs = {k: v for k, v in own.attrs.items() if not k.startswith(("valid_", "actual_"))}
+    mask = mask.isel({dim: first}).assign_coords({name: (dim, values, attrs)})
+    return mask, positions | {dim: positions[dim][first]}, Unwrapped(name, own.values, columns)
 
 
 def longitude_extent(lon: np.ndarray) -> tuple[float, float]:

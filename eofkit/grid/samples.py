@@ -12,8 +12,10 @@ import xarray as xr
 
 from eofkit.errors import EofkitError, listed, unknown
 from eofkit.grid.axes import attribute, coordinates, dim_role, holds_dates, role
-from eofkit.grid.clock import MONTH, Clock, read_clock
+from eofkit.grid.calendars import is_encoded_time
+from eofkit.grid.clock import MONTH, Clock
 from eofkit.grid.labels import blank, labelled, spread
+from eofkit.grid.periods import Hints, read_clock, state_period
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,8 +48,30 @@ class Samples:
             return self
         return Samples(self.mask.copy(data=spread(used, self.mask.values, False)), self.clock)
 
+    def at(self, picks: Mapping[Hashable, np.ndarray]) -> Samples:
+        """Only these positions along some of the dimensions."""
+        clock = self.clock
+        if clock is not None and self.dims and self.dims[-1] in picks:
+            clock = clock[picks[self.dims[-1]]]
+        return Samples(self.mask.isel(picks), clock)
+
+    def timed(self, clock: Clock) -> Samples:
+        """With this clock, whose periods the time coordinate then states for a later reader."""
+        name = time_name(self.mask, self.dims[-1] if self.dims else None)
+        if name is None or clock.stamps is None:
+            return Samples(self.mask, clock)
+        mask = self.mask.copy(deep=False)
+        state_period(coordinates(mask)[name], clock)
+        return Samples(mask, clock)
+
+    def placed_like(self, fitted: Samples) -> Samples:
+        """The same samples, at the times at which the trend and cycle of `fitted` apply to them."""
+        return Samples(self.mask, self.clock and self.clock.placed_like(fitted.clock))
+
     def dated(self, purpose: str) -> Clock:
         """The clock, which `purpose` needs to hold dates."""
+        if self.clock is not None and self.clock.doubt:
+            raise EofkitError(f"{purpose} needs to know the months, but {self.clock.doubt}")
         if self.clock is None or self.clock.stamps is None:
             where = f"{self.dims[-1]} holds none" if self.dims else "this map has none"
             raise EofkitError(
@@ -116,7 +140,7 @@ def time_dim(array: xr.DataArray, among: Sequence[Hashable] | None = None) -> Ha
             ranks[dim] = array.sizes[dim] > 1, 3
         elif dim_role(array, dim) == "time":
             ranks[dim] = array.sizes[dim] > 1, 2
-        elif dim_role(array, dim) is None and _time_name(array, dim) not in (None, dim):
+        elif dim_role(array, dim) in (None, "lead") and time_name(array, dim) not in (None, dim):
             ranks[dim] = array.sizes[dim] > 1, 1
     best = [dim for dim in ranks if ranks[dim] == max(ranks.values())]
     if len(best) > 1 and among is None and array.sizes[best[0]] > 1:
@@ -142,7 +166,8 @@ def sample_dims(array: xr.DataArray, dim: Any) -> tuple[Hashable, ...]:
             "which holds the samples with dim=..."
         )
     for other in array.dims:
-        if array.sizes[other] > 1 and (kind := dim_role(array, other)) in ("member", "lead"):
+        kind = dim_role(array, other)
+        if other != time and array.sizes[other] > 1 and kind in ("member", "lead"):
             raise EofkitError(
                 f"{array.name} has a {kind} dimension, {other!r}, of length {array.sizes[other]}. "
                 f"Pass dim={(other, time)!r} to pool it as samples, or dim={time!r} to treat it "
@@ -156,34 +181,60 @@ def time_last(array: xr.DataArray, dims: Sequence[Hashable]) -> tuple[Hashable, 
     return tuple(sorted(dims, key=lambda dim: dim == time))
 
 
-def _time_name(array: xr.DataArray, dim: Hashable | None) -> Hashable | None:
-    """The coordinate that gives the times along `dim`, or the time of a single map."""
-    coords = coordinates(array)
-    along = [
-        name
-        for name, variable in coords.items()
-        if variable.dims == (() if dim is None else (dim,))
-        and role(name, variable) == "time"
-        and (name == dim or attribute(variable, "standard_name") != "forecast_reference_time")
-    ]
-    return max(along, key=lambda name: (holds_dates(coords[name]), name == dim), default=None)
+def time_name(array: xr.DataArray, dim: Hashable | None) -> Hashable | None:
+    """The coordinate that gives the times along `dim`, or the time of a single map.
+
+    The values of a forecast belong to its valid time, so that comes before its start.
+    """
+    coords, ranks = coordinates(array), {}
+    for name, variable in coords.items():
+        along = [d for d in variable.dims if d == dim or array.sizes[d] > 1]
+        if along == ([] if dim is None else [dim]) and role(name, variable) == "time":
+            dated = holds_dates(variable) or is_encoded_time(name, variable)
+            if not _is_start_of_forecast(name, variable) or name == dim or dim is None:
+                ranks[name] = dated, not _is_start_of_forecast(name, variable), name == dim
+    return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def _is_start_of_forecast(name: Hashable, variable: xr.Variable) -> bool:
+    return "forecast_reference_time" in (name, attribute(variable, "standard_name"))
+
+
+def _pooled_leads(array: xr.DataArray, dims: Sequence[Hashable]) -> str:
+    """Why the samples have no one time each along the last dimension, if they do not."""
+    for name, variable in coordinates(array).items():
+        along = [dim for dim in variable.dims if dim in dims and array.sizes[dim] > 1]
+        if len(along) > 1 and holds_dates(variable):
+            return (
+                f"the samples are valid at {name}, which varies along {listed(along)}. Select one "
+                f"lead, or make one record of them with .stack(sample={tuple(along)!r})"
+                f".swap_dims(sample={name!r})."
+            )
+    return ""
 
 
 def find_samples(
-    array: xr.DataArray, dims: Sequence[Hashable], dataset: xr.Dataset | None = None
+    array: xr.DataArray,
+    dims: Sequence[Hashable],
+    dataset: xr.Dataset | None = None,
+    hints: Hints = Hints(),  # noqa: B008
 ) -> tuple[Samples, np.ndarray | None]:
     """The samples in time order, and the positions along time that give that order, if needed."""
     mask = blank(array, dims, scalars=not dims)
-    name = _time_name(array, dims[-1] if dims else None)
+    name = time_name(array, dims[-1] if dims else None)
     if name is None or not mask.size:
         return Samples(mask), None
-    time = coordinates(array)[name]
-    bounds = None if dataset is None else dataset.variables.get(attribute(time, "bounds"))
-    clock = read_clock(name, time, bounds)
+    time, others = coordinates(array)[name], {} if dataset is None else dataset.variables
+    if name not in mask.coords and dims:  # It has a second dimension, of length 1.
+        mask = mask.assign_coords({name: (dims[-1], np.ravel(time.values), time.attrs)})
+    clock = read_clock(name, time, others, hints, as_stored="source" in array.encoding)
     if clock is None or (len(clock) > 1 and np.ptp(clock.elapsed) == 0):
         return Samples(mask), None  # All times equal: the file has none to speak of.
+    if len(dims) > 1 and (doubt := _pooled_leads(array, dims)):
+        clock = dataclasses.replace(clock, doubt=doubt)
+    samples = Samples(mask).timed(clock)
     if (np.diff(clock.elapsed) > 0).all():
-        return Samples(mask, clock), None
+        return samples, None
     order = np.argsort(clock.elapsed, kind="stable")
     repeats = np.flatnonzero(np.diff(clock.elapsed[order]) == 0)
     if len(repeats) and getattr(array.indexes.get(dims[-1]), "nlevels", 1) > 1:
@@ -194,4 +245,4 @@ def find_samples(
             f"), which would count twice. Remove them with .drop_duplicates({dims[-1]!r}), or "
             "put separate runs along a dimension of their own."
         )
-    return Samples(mask.isel({dims[-1]: order}), clock[order]), order
+    return samples.at({dims[-1]: order}), order

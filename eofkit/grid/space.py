@@ -12,9 +12,9 @@ import numpy as np
 import xarray as xr
 
 from eofkit.grid.axes import dim_role
-from eofkit.grid.geography import describe_cell, locate
+from eofkit.grid.geography import Geography, describe_cell, locate
 from eofkit.grid.labels import labelled, spread
-from eofkit.grid.region import is_zonally_whole
+from eofkit.grid.region import Unwrapped, is_zonally_whole
 from eofkit.grid.sphere import unit_vectors
 
 
@@ -27,6 +27,12 @@ class Field:
     mask: xr.DataArray
     dims: tuple[Hashable, ...]  # All of the input's, in its order.
     weighting: str = ""
+    unwrapped: Unwrapped | None = None  # Where the mask's longitudes are not the input's.
+    vertices: np.ndarray | None = None  # Of a mesh: latitude and longitude × cells × corners.
+
+    @cached_property
+    def geography(self) -> Geography:
+        return locate(self.mask)
 
     @cached_property
     def cells(self) -> np.ndarray:
@@ -50,10 +56,19 @@ class Field:
     def describe(self, column: int) -> str:
         return describe_cell(self.mask, self.cells[column])
 
+    def as_input(self, maps: np.ndarray) -> tuple[np.ndarray, xr.DataArray]:
+        """Arrays that end in the shape of the mask, and that mask, on the input's longitudes."""
+        if self.unwrapped is None:
+            return maps, self.mask
+        name, values, columns = self.unwrapped
+        (dim,), attrs = self.mask[name].dims, self.mask[name].attrs
+        mask = self.mask.isel({dim: columns}).assign_coords({name: (dim, values, attrs)})
+        return maps.take(columns, mask.get_axis_num(dim) - mask.ndim), mask
+
     def neighbours(self) -> np.ndarray:
         """Pairs of columns whose cells adjoin."""
         columns = spread(np.arange(len(self.cells)), self.mask.values, -1)
-        geography, pairs = locate(self.mask), [np.empty((0, 2), int)]
+        geography, pairs = self.geography, [np.empty((0, 2), int)]
         for axis, dim in enumerate(self.mask.dims):
             lines = np.moveaxis(columns, axis, 0)
             if geography.dims == (dim,) and not geography.is_rectilinear:

@@ -116,11 +116,13 @@ def polygon_areas(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
     corners = unit_vectors(lat, lon)
     first = corners[..., :1, :]
     corners = np.where(np.isnan(corners), first, corners)
-    second, third = corners[..., 1:-1, :], corners[..., 2:, :]
-    # A fan of signed triangles, each by the formula of Van Oosterom and Strackee (1983).
+    return np.abs(triangle_areas(first, corners[..., 1:-1, :], corners[..., 2:, :]).sum(-1))
+
+
+def triangle_areas(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> np.ndarray:
+    """From unit vectors, and negative if clockwise (Van Oosterom and Strackee, 1983)."""
     volume = (first * np.cross(second - first, third - first)).sum(-1)
-    base = 1 + (first * second + second * third + third * first).sum(-1)
-    return np.abs(2 * np.arctan2(volume, base).sum(-1))
+    return 2 * np.arctan2(volume, 1 + (first * second + second * third + third * first).sum(-1))
 
 
 def curvilinear_areas(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
@@ -139,7 +141,29 @@ def _local_steps(points: np.ndarray) -> np.ndarray:
     usable = (arcs > 1e-12) & ~((arcs > 1.75 * arcs[::-1]) & (arcs[::-1] > 1e-12))
     direction = np.where(usable, sides, 0).sum(0)
     arc = np.where(usable, arcs, 0).sum(0) / np.maximum(usable.sum(0), 1)
+    if len(points) > 3:  # An edge has one side only, so it continues the trend of the steps.
+        for end, inner, side in ((0, 1, 1), (-1, -2, 0)):
+            trend = np.where(usable[side, inner], arcs[side, end] - arcs[side, inner], 0)
+            arc[end] += np.where(np.abs(trend) < 0.3 * arc[end], trend / 2, 0)
     return direction * arc / np.maximum(np.linalg.norm(direction, axis=-1, keepdims=True), 1e-300)
+
+
+def is_smooth(lat: np.ndarray, lon: np.ndarray) -> bool:
+    """Whether cells that adjoin in a 2-D array adjoin on the Earth, judged on a sample of them."""
+    if min(lat.shape) < 3:
+        return True
+    rng = np.random.default_rng(0)
+    rows, columns = (rng.integers(1, size - 1, 48) for size in lat.shape)
+    at = rows + np.array([[0], [-1], [0], [1], [0]]), columns + np.array([[0], [0], [-1], [0], [1]])
+    centres, *around = unit_vectors(lat[at], lon[at])
+    before, after = centres - np.array(around[:2]), np.array(around[2:]) - centres
+    lengths = np.linalg.norm([before, after], axis=-1).mean(0)
+    known = (lengths > 0).all(0)  # Not over land that was given one place, or none.
+    if known.sum() < 4:
+        return True
+    bends = np.linalg.norm(after - before, axis=-1)[:, known] / lengths[:, known]
+    sines = np.linalg.norm(np.cross(*after[:, known]), axis=-1) / lengths[:, known].prod(0)
+    return bool(np.median(bends.max(0)) < 0.8 and np.median(sines) > 0.3)
 
 
 def halo(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
@@ -151,24 +175,3 @@ def halo(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
             if len(lats) > 2 * width and np.allclose(ends[0], ends[1], rtol=0, atol=1e-6):
                 marks[-width:] = True
     return repeated
-
-
-def voronoi_areas(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
-    """Areas of a mesh from its centres. Cells on the rim of a region get their neighbours'."""
-    from scipy.spatial import KDTree, SphericalVoronoi
-
-    points = unit_vectors(lat, lon)
-    _, first = np.unique(np.round(points, 6) + 0.0, axis=0, return_index=True)
-    points = points[first]
-    diagram, tree = SphericalVoronoi(points, threshold=1e-9), KDTree(points)
-    cells = diagram.calculate_areas()
-    distances, neighbours = tree.query(points, k=min(9, len(points)))
-    corners = tree.query(diagram.vertices)[0]
-    reach = np.array([corners[region].max() for region in diagram.regions])
-    is_regional = (reach > 2 * distances[:, -1]).any()
-    rim = is_regional & (reach > 0.9 * distances[:, 2])
-    inner = np.ma.masked_array(cells[neighbours[rim]], rim[neighbours[rim]])
-    cells[rim] = np.ma.median(inner, axis=1).filled(distances[rim, 1] ** 2)
-    areas = np.zeros(len(lat))
-    areas[first] = cells
-    return areas

@@ -38,8 +38,10 @@ class Chart:
     `used` is True at the cells that have values, and has the dimensions of `map_dims`.
     """
 
-    def __init__(self, used: xr.DataArray, projection: Any, view: View | None = None) -> None:
-        self.used, self.grid = used, grid_of(used)
+    def __init__(
+        self, used: xr.DataArray, projection: Any, view: View | None = None, vertices: Any = None
+    ) -> None:
+        self.used, self.vertices, self.grid = used, vertices, grid_of(used, vertices)
         mapping = used.coords.get(attribute(used, "grid_mapping"))
         attrs = {} if mapping is None else mapping.attrs
         cells = self.grid.cells if isinstance(self.grid, Curvilinear | Mesh) else None
@@ -64,8 +66,11 @@ class Chart:
             return self
         if not ax.get_autoscalex_on():
             (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
-            return Chart(self.used, None, framed(ax.projection, left, bottom, right, top))
-        return self if ax.projection == self.view.projection else Chart(self.used, ax.projection)
+            view = framed(ax.projection, left, bottom, right, top)
+            return Chart(self.used, None, view, self.vertices)
+        if ax.projection == self.view.projection:
+            return self
+        return Chart(self.used, ax.projection, vertices=self.vertices)
 
     def draw(
         self,

@@ -16,9 +16,10 @@ from matplotlib.figure import Figure
 from eofkit.checks import check_count
 from eofkit.errors import EofkitError, listed, unknown
 from eofkit.grid.axes import attribute, dim_role
+from eofkit.grid.space import Field
 from eofkit.plot import sections
 from eofkit.plot.charts import Chart
-from eofkit.plot.sampling import map_dims
+from eofkit.plot.sampling import map_dims, vertices_of
 from eofkit.plot.scales import Scale, make_scale, reach
 from eofkit.plot.sheet import Panel, check_panels, compose, fitting_columns, in_rows
 from eofkit.plot.style import Style
@@ -112,8 +113,12 @@ def pictures(
     *,
     kind: str = "diverging",
     name: str | None = None,
+    fields: Sequence[Field] = (),
 ) -> list[list[Panel]]:
-    """The panels of each mode. `name` is for the colour bars, in place of each variable's."""
+    """The panels of each mode. `name` is for the colour bars, in place of each variable's.
+
+    A mesh is drawn with the vertices of whichever of `fields` has its cells.
+    """
     arrays = _variables(data)
     style.check_names(arrays, [dim for array in arrays.values() for dim in array.dims[1:]])
     groups: list[list[Panel]] = [[] for _ in titles]
@@ -125,7 +130,7 @@ def pictures(
         check_panels(len(titles) * (len(groups[0]) + len(slices)))
         parts = [array.isel(at).transpose("mode", *shown) for at, _ in slices]
         scales = _scales(np.stack([part.values for part in parts], axis=1), layer, style)
-        chart = _chart(parts, style, charts) if shown and shown == map_dims(array) else None
+        chart = _chart(parts, style, charts, fields) if shown and shown == map_dims(array) else None
         for (i, title), (at, place) in itertools.product(enumerate(titles), slices):
             one, dots, arrows = (
                 None if full is None else full.isel({"mode": i, **at}).transpose(*shown)
@@ -255,7 +260,7 @@ def _stipple_of(stipple: Maps | None, key: Hashable, array: xr.DataArray) -> Any
 def _shown_dims(array: xr.DataArray) -> tuple[Hashable, ...]:
     """The dimensions within one picture. The others get a panel for each slice."""
     dims = map_dims(array)
-    if len(dims) == 1 or (dims and all(array.sizes[dim] > 1 for dim in dims)):
+    if len(dims) in (1, 3) or (dims and all(array.sizes[dim] > 1 for dim in dims)):
         return dims
     long = [dim for dim in array.dims if dim not in ("mode", "lag") and array.sizes[dim] > 1]
     long.sort(key=lambda dim: dim_role(array, dim) not in ("member", "lead", "time"))
@@ -319,12 +324,14 @@ def _scales(values: np.ndarray, layer: _Layer, style: Style) -> list[Scale]:
     return [make([mode]) for mode in values]
 
 
-def _chart(parts: Sequence[xr.DataArray], style: Style, charts: list[Chart]) -> Chart:
+def _chart(
+    parts: Sequence[xr.DataArray], style: Style, charts: list[Chart], fields: Sequence[Field]
+) -> Chart:
     """The chart for these maps: one of `charts` if it has their grid, or else a new one."""
     known = np.any([np.isfinite(part.values).any(0) for part in parts], axis=0)
     used = parts[0].isel(mode=0, drop=True).copy(data=known)
     for chart in charts:
         if chart.used.equals(used):
             return chart
-    charts.append(Chart(used, style.projection))
+    charts.append(Chart(used, style.projection, vertices=vertices_of(used, fields)))
     return charts[-1]

@@ -7,6 +7,7 @@ a projection's edge: there is no seam to mend and nothing to smear, whatever the
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,13 +15,16 @@ import numpy as np
 import xarray as xr
 
 from eofkit.grid.axes import dim_role
-from eofkit.grid.geography import locate
+from eofkit.grid.geography import locate, same_values
+from eofkit.grid.points import are_evenly_spaced
 from eofkit.grid.region import is_zonally_whole, longitude_extent
-from eofkit.grid.sphere import unit_vectors
+from eofkit.grid.space import Field
+from eofkit.grid.sphere import is_smooth, unit_vectors
 from eofkit.plot.views import Box
 
 _FEWEST_SMOOTHED = 8  # A grid with fewer rows or columns is drawn cell by cell.
-_FEWEST_IN_MESH = 200
+_FEWEST_IN_MESH = 100
+_CANDIDATES = 10
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -232,6 +236,42 @@ class Mesh(Grid):
         return Lookup(result)
 
 
+class Polygons(Mesh):
+    """Cells in a list, each of which covers the ground within its vertices."""
+
+    def __init__(self, lat: np.ndarray, lon: np.ndarray, used: np.ndarray, vertices: Any) -> None:
+        super().__init__(lat, lon, used)
+        corners = unit_vectors(*vertices.reshape(2, len(lat), -1))
+        corners = np.where(np.isnan(corners), corners[:, :1], corners)
+        centres = unit_vectors(lat, lon)[:, None]
+        self.corners, self.reach = vertices, np.nanmax(np.linalg.norm(corners - centres, axis=-1))
+        # The normal of each side's great circle, turned towards the cell's inside.
+        sides = np.cross(corners, np.roll(corners, -1, 1))
+        self.sides = sides * np.sign((sides.sum(1) * corners.sum(1)).sum(-1))[:, None, None]
+
+    @property
+    def cells(self) -> tuple[np.ndarray, np.ndarray]:
+        lat, lon = self.corners.reshape(2, len(self.used), -1)[:, self.used]
+        return lon[np.isfinite(lon)].astype(float), lat[np.isfinite(lon)].astype(float)
+
+    def lookup(self, lon: np.ndarray, lat: np.ndarray) -> Lookup:
+        found, points, nearest, _ = self._nearest(lon, lat, self.reach)
+        cells = np.where(self._holds(nearest, points), nearest, -1)
+        # A long, thin cell may lie beyond the nearest centres of some of its ground.
+        rest = np.flatnonzero(cells < 0)
+        count = min(_CANDIDATES, self._tree.n)
+        for others in self._tree.query(points[rest], k=[*range(1, count + 1)], workers=-1)[1].T[1:]:
+            open_ = cells[rest] < 0
+            tried = np.flatnonzero(self.placed)[others[open_]]
+            cells[rest[open_]] = np.where(self._holds(tried, points[rest[open_]]), tried, -1)
+        result = np.full(lon.shape, -1)
+        result[found] = cells
+        return Lookup(result)
+
+    def _holds(self, cells: np.ndarray, points: np.ndarray) -> np.ndarray:
+        return (np.einsum("pcx,px->pc", self.sides[cells], points) >= -1e-15).all(1)
+
+
 class Stations(Grid):
     """Points that stand for no area, and are drawn as dots."""
 
@@ -245,24 +285,35 @@ class Stations(Grid):
 def map_dims(array: xr.DataArray) -> tuple[Any, ...]:
     """The dimensions of the map in `array`, in the order that `grid_of` needs; or none."""
     geography = locate(array)
-    if geography.lat is None or geography.lon is None or len(geography.dims) > 2:
+    if geography.lat is None or geography.lon is None or len(geography.dims) > 3:
         return ()
     return geography.dims
 
 
-def grid_of(used: xr.DataArray) -> Grid:
+def vertices_of(used: xr.DataArray, fields: Sequence[Field]) -> np.ndarray | None:
+    """Those of the field that has the same cells as `used`, if one has."""
+    here = locate(used)
+    for field in fields:
+        pairs = (here.lat, field.geography.lat), (here.lon, field.geography.lon)
+        if field.vertices is not None and all(same_values(*pair) for pair in pairs):  # type: ignore[arg-type]
+            return field.vertices
+    return None
+
+
+def grid_of(used: xr.DataArray, vertices: np.ndarray | None = None) -> Grid:
     """The grid of a mask whose dimensions are `map_dims`."""
     geography = locate(used)
     assert geography.lat is not None and geography.lon is not None
     if geography.is_rectilinear:
         return Rectilinear(geography.lat.values, geography.lon.values, used.values)
     lat, lon = geography.points(dict(used.sizes))
-    if used.ndim == 2:
+    if used.ndim == 2 and is_smooth(lat, lon):
         return Curvilinear(lat, lon, used.values)
+    cells = lat.ravel(), lon.ravel(), used.values.ravel()
+    if vertices is not None:
+        return Polygons(*cells, vertices)
     kind = dim_role(used, used.dims[0])
-    if kind != "station" and used.size >= (20 if kind == "mesh" else _FEWEST_IN_MESH):
-        mesh = Mesh(lat, lon, used.values)
-        # A model's cells are evenly spaced, and stations are not.
-        if np.median(mesh.spacing[:, 0] / np.maximum(mesh.spacing[:, 1], 1e-12)) > 0.6:
-            return mesh
-    return Stations(lat, lon, used.values)
+    if used.ndim > 1 or (kind == "mesh" and used.size >= 20):
+        return Mesh(*cells)
+    is_mesh = kind != "station" and used.size >= _FEWEST_IN_MESH and are_evenly_spaced(lat, lon)
+    return (Mesh if is_mesh else Stations)(*cells)

@@ -99,7 +99,7 @@ def base_rows(samples: Samples, base: tuple[int, int] | None) -> np.ndarray | No
     """Which rows lie in the years of the climatology."""
     if base is None:
         return None
-    years = None if samples.clock is None else samples.clock.years
+    years = None if samples.clock is None or samples.clock.doubt else samples.clock.years
     years = (samples.dated("base").years if years is None else years)[samples.steps]  # type: ignore[index]
     if base[0] < years.min() or base[1] > years.max():
         raise EofkitError(

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from eofkit.errors import EofkitError
+from eofkit.grid.clock import YEAR
 from eofkit.grid.samples import Samples
 from eofkit.grid.space import Space
 from eofkit.linalg.matrix import Matrix
@@ -53,9 +55,26 @@ class Preparation:
         return self.recipe["base"] and tuple(self.recipe["base"])
 
     @property
+    def invalid(self) -> Any:
+        return self.recipe["invalid"]
+
+    @property
     def is_dimensionless(self) -> bool:
         balanced = self.recipe["balance"] and len(self.space.fields) > 1
         return bool(self.recipe["standardize"] or balanced)
+
+    def placed(self, samples: Samples) -> Samples:
+        """Other `samples`, at the times at which the fitted climatology and trend apply to them."""
+        mine, theirs = self.samples.clock, samples.clock
+        if self.design.anomaly in ("monthly", "harmonic") and mine and theirs:
+            if theirs.period.months > max(mine.period.months, 1) and mine.resolution < YEAR:
+                raise EofkitError(
+                    f"These are means over {theirs.period.months} months, and the fitted "
+                    'climatology is of shorter steps. Pass the months, or climatology="own".'
+                )
+        samples = samples.placed_like(self.samples)
+        self.design.check_reach(samples)
+        return samples
 
     def pc_shift(self, pcs: np.ndarray) -> np.ndarray:
         """What to add to the fitted `pcs` for them to average 0 over the base years."""

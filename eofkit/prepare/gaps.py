@@ -8,6 +8,7 @@ from eofkit.errors import EofkitError
 from eofkit.grid.samples import Samples
 from eofkit.grid.space import Space
 from eofkit.linalg.matrix import Matrix, Per
+from eofkit.prepare.reading import Source
 from eofkit.prepare.survey import Survey
 
 
@@ -22,16 +23,17 @@ def require_samples(samples: Samples, space: Space, count: int) -> None:
 
 
 def usable_columns(
-    raw: Matrix, survey: Survey, samples: Samples, space: Space, missing: str
+    raw: Matrix, survey: Survey, source: Source, space: Space, missing: str
 ) -> tuple[np.ndarray, list[str]]:
     """The cells to use under the `missing` option, and notes on those with gaps."""
     gaps, n = survey.gaps, np.count_nonzero(survey.used)
     usable = gaps < n if missing == "fill" else gaps == 0
-    notes = []
+    samples, notes = source.samples, source.notes
     for field, at in space.parts():
         present = np.count_nonzero(gaps[at] < n)
         if not present:
-            raise EofkitError(f"{field.name} has no values here. Check the region and the mask.")
+            cause = f"{field.name} has no values here. Check the region and the mask."
+            raise EofkitError(" ".join([cause, *source.notes]))
         patchy = np.flatnonzero((gaps[at] > 0) & (gaps[at] < n))
         if not len(patchy):
             continue
@@ -43,6 +45,7 @@ def usable_columns(
             drop = ' or missing="drop" to leave those cells out' if usable[at].any() else ""
             raise EofkitError(
                 f'{count} (first at {place}). Pass missing="fill" to fill them{drop}.'
+                + "".join(f" {note}" for note in source.notes)
             )
         notes.append(f"{count}, which were {'filled' if missing == 'fill' else 'left out'}.")
     if empty := np.count_nonzero(~survey.used):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -119,6 +120,8 @@ def _cycle(samples: Samples, anomaly: str) -> np.ndarray:
         # A few stations have too few modes to carry the seasons.
         years = 0 if clock is None or clock.stamps is None else np.ptp(clock.elapsed[samples.steps])
         anomaly = "harmonic" if years >= _CYCLE_YEARS and n >= 12 * _CYCLE_YEARS else "mean"
+    if clock is not None and clock.doubt:  # A cycle that is only put back needs no true months.
+        samples = Samples(samples.mask, dataclasses.replace(clock, doubt=""))
     vectors = Design.of(samples, anomaly, 0, np.empty((n, 0))).cycle(samples)
     cycle = time_basis(vectors) / np.sqrt(n)
     if 2 * cycle.shape[1] > n:

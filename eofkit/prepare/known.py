@@ -9,12 +9,14 @@ import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError, listed, unknown
-from eofkit.grid.clock import YEAR, common_times
+from eofkit.grid.clock import MONTH, YEAR
 from eofkit.grid.geography import locate
 from eofkit.grid.matching import values_on
+from eofkit.grid.periods import Hints
 from eofkit.grid.region import describe_extent, is_zonally_whole
 from eofkit.grid.samples import Samples, find_samples, time_dim
 from eofkit.grid.space import Field, Space
+from eofkit.grid.time_matching import common_times
 from eofkit.linalg.matrix import PER_ROW, Matrix
 from eofkit.prepare.season import find_seasons
 
@@ -49,9 +51,9 @@ class Known:
         names = [f"{kind} {getattr(i, 'name', '') or ''}".strip() for kind, s in kinds for i in s]
         return [GLOBAL_MEAN] * self.global_mean + names
 
-    def series_at(self, samples: Samples, season: tuple[int, ...] | None) -> np.ndarray:
+    def series_at(self, samples: Samples) -> np.ndarray:
         """n×s, with NaN where a series has no value."""
-        columns = [series_at(item, samples, season, "The series to remove") for item in self.series]
+        columns = [series_at(item, samples, "The series to remove") for item in self.series]
         return np.hstack([np.empty((len(samples), 0)), *columns])
 
     def patterns_on(self, space: Space) -> np.ndarray:
@@ -92,7 +94,7 @@ def _pattern_on(item: xr.DataArray | xr.Dataset, field: Field, space: Space) -> 
     return values
 
 
-def series_at(item: Any, samples: Samples, season: tuple[int, ...] | None, what: str) -> np.ndarray:
+def series_at(item: Any, samples: Samples, what: str) -> np.ndarray:
     """Time series at the rows in use of `samples`, one in each column, NaN where they have none.
 
     They are matched by time, after the same seasonal means, or by position if they have no times.
@@ -111,7 +113,7 @@ def series_at(item: Any, samples: Samples, season: tuple[int, ...] | None, what:
     if time is None and item.ndim != 1:
         raise EofkitError(f"{what} has no time dimension; it has {listed(item.dims) or 'none'}.")
     time = item.dims[0] if time is None else time
-    own, order = find_samples(item, [time])
+    own, order = find_samples(item, [time], None, Hints(like=samples.clock))
     outer = [dim for dim in samples.dims[:-1] if dim in item.dims]
     if labels := {
         d: samples.mask[d] for d in outer if d in item.coords and d in samples.mask.coords
@@ -120,7 +122,10 @@ def series_at(item: Any, samples: Samples, season: tuple[int, ...] | None, what:
     variable = item.variable if order is None else item.variable.isel({time: order})
     values = np.asarray(variable.transpose(*outer, time, ...).values, float)
     values = values.reshape(*values.shape[: len(outer) + 1], -1)
-    if season is not None and own.clock is not None and own.clock.resolution < YEAR:
+    season = samples.clock and samples.clock.season
+    # A monthly series goes with single months as it is.
+    is_longer = season and (len(season) > 1 or (own.clock and own.clock.resolution < MONTH))
+    if season and is_longer and own.clock is not None and own.clock.resolution < YEAR:
         seasons = find_seasons(own, season, quiet=True)
         values = seasons.means(values[..., seasons.steps, :], len(outer), np.asarray)
         own = seasons.samples
@@ -151,7 +156,7 @@ def require_whole(series: np.ndarray, samples: Samples) -> None:
 
 
 def require_globe(field: Field) -> None:
-    geography = locate(field.mask)
+    geography = field.geography
     if geography.lat is not None and geography.lon is not None:
         lat = geography.lat.values
         reach = np.diff(np.unique(lat)).max(initial=0) / 2 if lat.ndim == 1 else 0

@@ -1,4 +1,4 @@
-"""What a fit would use, from the labels alone: fields, sample dimensions, region and areas."""
+"""What a fit would use, from the labels alone: the cells of its region, and their areas."""
 
 from __future__ import annotations
 
@@ -12,12 +12,11 @@ import xarray as xr
 from eofkit.errors import EofkitError
 from eofkit.grid import areas as area_rules
 from eofkit.grid.axes import attribute
-from eofkit.grid.fields import choose_fields
-from eofkit.grid.geography import with_geography
-from eofkit.grid.labels import blank
+from eofkit.grid.interpretation import Input, Interpretation, interpret
+from eofkit.grid.labels import spread
 from eofkit.grid.matching import values_on
-from eofkit.grid.region import crop
-from eofkit.grid.samples import sample_dims
+from eofkit.grid.periods import Hints
+from eofkit.grid.region import crop, unwrap
 from eofkit.grid.space import Field, Space
 from eofkit.prepare.options import Options
 from eofkit.prepare.reading import Part, Source, read
@@ -25,53 +24,54 @@ from eofkit.prepare.reading import Part, Source, read
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Layout:
-    dataset: xr.Dataset
-    sample_dims: tuple[Hashable, ...]
+    interpretation: Interpretation
     space: Space
     parts: list[Part]
     areas: np.ndarray  # For each cell of `space`, not normalised.
+    invalid: Any  # The option.
+    evidence: tuple[str, ...] = ()  # For each field's areas.
+
+    @property
+    def sample_dims(self) -> tuple[Hashable, ...]:
+        return self.interpretation.samples.dims
 
     def read(self, season: tuple[int, ...] | None = None) -> Source:
-        return read(self.dataset, self.parts, self.space, season, self.sample_dims)
+        return read(self.interpretation, self.parts, self.space, season, self.invalid)
 
     def within(self, whole: Layout) -> np.ndarray:
         """Where these cells lie among those of the same data without a region."""
         columns = []
         for part, (field, at) in zip(self.parts, whole.space.parts(), strict=True):
-            numbers = np.arange(at.start, at.stop).reshape(field.mask.shape)
+            numbers = spread(np.arange(at.start, at.stop), field.mask.values, -1)
             inside = xr.Variable(field.mask.dims, numbers).isel(part.positions)
-            columns.append(inside.values.ravel()[part.cells])
+            columns.append(inside.transpose(*part.dims).values.ravel()[part.cells])
         return np.concatenate(columns)
 
 
-def lay_out(data: Any, options: Options) -> Layout:
-    dataset, names = choose_fields(data, options.var, options.dim)
-    dims = sample_dims(dataset[names[0]], options.dim)
-    fields, parts, areas = [], [], []
-    for name in names:
-        array = without_mode(with_geography(dataset, name, dims))
-        if empty := [dim for dim in array.dims if not array.sizes[dim]]:
-            raise EofkitError(
-                f"{name} is empty along {empty[0]}. If that comes from .sel with a slice, check "
-                "that the slice runs the same way as the coordinate, or use lat= and lon= instead."
-            )
-        grid = blank(array, [dim for dim in array.dims if dim not in dims], scalars=True)
-        mask, positions = crop(name, grid, options.lat, options.lon)
-        values, rule = _areas(dataset, name, grid, mask, positions, options.weights)
-        fields.append(Field(name, _attributes(array), mask, array.dims, rule))
-        parts.append(Part(array, mask.dims, positions, fields[-1].cells))
+def interpreted(data: Any, options: Options, like: Any = None) -> Interpretation:
+    return interpret(data, options.var, options.dim, Hints(options.stamps, like))
+
+
+def lay_out(data: Any, options: Options, *, for_maps: bool = True) -> Layout:
+    """Unless it is `for_maps`, a region keeps the input's longitudes and their order."""
+    interpretation = interpreted(data, options)
+    fields, parts, areas, evidence = [], [], [], []
+    for field in interpretation.fields:
+        mask, positions = crop(field.name, field.grid, field.geography, options.lat, options.lon)
+        unwrapped = None
+        if for_maps and options.lon is not None:
+            mask, positions, unwrapped = unwrap(mask, positions, field.geography, options.lon)
+        values, rule, why = _areas(field, mask, positions, options.weights)
+        vertices = _vertices(field, positions) if for_maps else None
+        attrs, dims = _attributes(field.array), field.array.dims
+        fields.append(Field(field.name, attrs, mask, dims, rule, unwrapped, vertices))
+        parts.append(Part(field.array, mask.dims, positions, fields[-1].cells))
         areas.append(values)
-    space = Space(tuple(fields), combined=isinstance(options.var, list | tuple))
-    return Layout(dataset, dims, space, parts, np.concatenate(areas))
-
-
-def without_mode(array: xr.DataArray) -> xr.DataArray:
-    if "mode" in array.dims:
-        raise EofkitError(
-            f'{array.name} has a dimension named "mode", which results use for their own modes. '
-            'Rename it, as with .rename(mode="pattern").'
-        )
-    return array.drop_vars("mode") if "mode" in array.coords else array
+        evidence.append(why)
+    space = Space(tuple(fields), interpretation.combined)
+    return Layout(
+        interpretation, space, parts, np.concatenate(areas), options.invalid, (*evidence,)
+    )
 
 
 def _attributes(array: xr.DataArray) -> dict[str, Any]:
@@ -83,19 +83,24 @@ def _attributes(array: xr.DataArray) -> dict[str, Any]:
     return kept | ({"grid_mapping": mapping} if mapping in array.coords else {})
 
 
+def _vertices(field: Input, positions: dict[Hashable, np.ndarray]) -> np.ndarray | None:
+    """The corners that a mesh is drawn with. A 2-D grid is drawn from its centres."""
+    if len(field.geography.dims) == 2 or (found := field.vertices) is None:
+        return None
+    corners = xr.Variable(("_axis", *found.dims, "_corner"), np.array([found.lat, found.lon], "f4"))
+    return corners.isel(positions, missing_dims="ignore").values
+
+
 def _areas(
-    dataset: xr.Dataset,
-    name: Hashable,
-    grid: xr.DataArray,
-    mask: xr.DataArray,
-    positions: dict[Hashable, np.ndarray],
-    weights: Any,
-) -> tuple[np.ndarray, str]:
+    field: Input, mask: xr.DataArray, positions: dict[Hashable, np.ndarray], weights: Any
+) -> tuple[np.ndarray, str, str]:
     """Areas come from the whole grid, so that a region's edge cells keep their true size."""
     if isinstance(weights, xr.Dataset):
-        if name not in weights:
-            raise EofkitError(f"weights has no variable {name!r}. Give the areas of every field.")
-        weights = weights[name]
+        if field.name not in weights:
+            raise EofkitError(
+                f"weights has no variable {field.name!r}. Give the areas of every field."
+            )
+        weights = weights[field.name]
     if isinstance(weights, xr.DataArray):
         values = values_on(mask, weights, "weights")
         if len(values) > 1:
@@ -103,14 +108,14 @@ def _areas(
                 f"weights has the dimensions {weights.dims}, but only those of space, "
                 f"{mask.dims}, can be weighted. Select or average over the others."
             )
-        return values[0].astype(float), "the given areas"
+        return values[0].astype(float), "the given areas", ""
     if weights is None:
         found = area_rules.equal("weights=None")
     elif weights == "coslat":
-        found = area_rules.cosine_areas(name, grid)
+        found = area_rules.cosine_areas(field)
     else:
-        found = area_rules.true_areas(dataset, name, grid)
-    values = found.on(grid)
+        found = area_rules.true_areas(field)
+    values = found.on(field.grid)
     for dim, at in positions.items():
-        values = values.take(at, grid.get_axis_num(dim))
-    return values[mask.values].ravel(), found.rule
+        values = values.take(at, field.grid.get_axis_num(dim))
+    return values[mask.values].ravel(), found.rule, found.evidence

@@ -12,6 +12,7 @@ import xarray as xr
 
 from eofkit.checks import check_switch
 from eofkit.errors import EofkitError, unknown
+from eofkit.prepare.screening import AUTO
 from eofkit.prepare.season import parse_season
 
 # Stands for an `anomaly` that was not passed: "mean", or None for methods that need raw values.
@@ -21,6 +22,7 @@ _CHOICES = {
     "anomaly": ("mean", "monthly", "harmonic", None),
     "weights": ("area", "coslat", None),
     "missing": ("raise", "drop", "fill"),
+    "stamps": ("start", "end", None),
 }
 
 
@@ -44,6 +46,8 @@ class Options:
     standardize: bool = _option(False, "analyse correlations, not covariances")
     weights: Any = _option("area", "area (default), coslat or none")
     missing: str = _option("raise", "for cells with gaps: raise (default), drop or fill")
+    invalid: Any = _option(AUTO, "values that mark missing data, such as -1000; or none")
+    stamps: str | None = _option(None, "start or end: where means without time bounds are stamped")
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -70,6 +74,7 @@ class Options:
             "lat": _pair("lat", self.lat, "(20, 80)"),
             "lon": _pair("lon", self.lon, "(-90, 40)"),
             "base": parse_base(self.base),
+            "invalid": _parse_invalid(self.invalid),
             "season": None if self.season is None else parse_season(self.season),
         }
         for name, value in cleaned.items():
@@ -101,6 +106,21 @@ def _pair(name: str, value: Any, example: str) -> tuple[float, float] | None:
     except (TypeError, ValueError):
         pass
     raise EofkitError(f"{name} must be two numbers, such as {name}={example}, not {value!r}.")
+
+
+def _parse_invalid(value: Any) -> tuple[float, ...] | str | None:
+    if value is None or (isinstance(value, str) and value == AUTO):
+        return value
+    try:
+        values = np.ravel(value.split(",") if isinstance(value, str) else value).astype(float)
+        if not isinstance(value, bool) and np.isfinite(values).all():
+            return tuple(values.tolist())
+    except (TypeError, ValueError):
+        pass
+    raise EofkitError(
+        f"invalid must be the numbers that mark missing data, such as invalid=-1000, or None to "
+        f"take every value as it is; not {value!r}."
+    )
 
 
 def _plain(number: Any) -> float:

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-import xarray as xr
 
 from eofkit.errors import EofkitError, listed
-from eofkit.grid.clock import DAY, MONTH, YEAR, Clock, common_times, from_dates
-from eofkit.grid.fields import choose_fields
-from eofkit.grid.samples import Samples, find_samples, sample_dims
-from eofkit.linalg.tiles import as_index
+from eofkit.grid.clock import DAY, MONTH, YEAR, Clock, from_dates
+from eofkit.grid.interpretation import Interpretation
+from eofkit.grid.samples import Samples
+from eofkit.grid.time_matching import common_times, require_certain
+from eofkit.prepare.fitted import Preparation
+from eofkit.prepare.layout import interpreted
 from eofkit.prepare.options import Options
 from eofkit.prepare.pipeline import Prepared, begin
+from eofkit.prepare.repeat import matched_layout
 from eofkit.prepare.season import Seasons, find_seasons
 from eofkit.settings import shared_budget
 
@@ -29,35 +32,27 @@ Picks = list[np.ndarray]  # Positions along each sample dimension.
 class Record(NamedTuple):
     """The samples that a field would have on its own, from its labels alone."""
 
-    data: Any
+    interpretation: Any
     name: str
     samples: Samples
-    order: np.ndarray | None = None  # The positions in `data` that put its times in order.
     seasons: Seasons | None = None
 
     @classmethod
-    def of(cls, data: Any, var: Any, dim: Any, season: tuple[int, ...] | None) -> Record:
-        dataset, names = choose_fields(data, var, dim)
-        array = dataset[names[0]]
-        samples, order = find_samples(array, sample_dims(array, dim), dataset)
-        if not samples.mask.size:
-            raise EofkitError(f"{names[0]} holds no samples. Check the selection of times.")
+    def of(cls, interpretation: Interpretation, season: tuple[int, ...] | None) -> Record:
+        name, samples = str(interpretation.fields[0].name), interpretation.samples
         if season is None:
-            return cls(data, str(names[0]), samples, order)
+            return cls(interpretation, name, samples)
         seasons = find_seasons(samples, season, quiet=True)
-        return cls(data, str(names[0]), seasons.samples, order, seasons)
+        return cls(interpretation, name, seasons.samples, seasons)
 
-    def cut(self, picks: Picks) -> Any:
+    def cut(self, picks: Picks) -> Interpretation:
         """The data, still unread, that give these samples."""
         steps = picks[-1]
         if self.seasons is not None:
-            # Whole months between the seasons stay, so that the source is read in one range.
-            wanted = np.isin(self.seasons.groups, steps)
-            first, last = self.seasons.steps[wanted][[0, -1]]
-            steps = np.setdiff1d(np.arange(first, last + 1), self.seasons.steps[~wanted])
-        steps = steps if self.order is None else self.order[steps]
-        positions = zip(self.samples.dims, [*picks[:-1], steps], strict=True)
-        return self.data.isel({dim: as_index(at) for dim, at in positions})
+            steps = self.seasons.steps[np.isin(self.seasons.groups, steps)]
+        return self.interpretation.at(
+            dict(zip(self.samples.dims, [*picks[:-1], steps], strict=True))
+        )
 
     def describe(self) -> str:
         ends = (self.samples.describe(i) for i in (0, self.samples.mask.size - 1))
@@ -66,10 +61,20 @@ class Record(NamedTuple):
 
 @contextmanager
 def prepare_together(
-    fields: Sequence[Any], options: Sequence[Options], lags: Sequence[int]
+    fields: Sequence[Any], options: Sequence[Options], lags: Sequence[int], stamps: str | None
 ) -> Iterator[list[Prepared]]:
-    """Prepare each field, so that row i of each is the same time plus that field's lag."""
-    records = [Record.of(f, o.var, o.dim, o.season) for f, o in zip(fields, options, strict=True)]
+    """Prepare each field, so that row i of each is the same time plus that field's lag.
+
+    `stamps` was given for all fields, and is for those whose stamps are in doubt, if any are.
+    """
+    read = [interpreted(field, own) for field, own in zip(fields, options, strict=True)]
+    doubted = [bool(one.samples.clock and one.samples.clock.doubt) for one in read]
+    options = list(options)
+    for i, own in enumerate(options):
+        if stamps and not own.stamps and doubted[i] == any(doubted):
+            options[i] = dataclasses.replace(own, stamps=stamps)
+            read[i] = interpreted(fields[i], options[i])
+    records = [Record.of(one, own.season) for one, own in zip(read, options, strict=True)]
     picks = shared_samples(records, lags)
     with ExitStack() as stack:
         with shared_budget(len(fields)):
@@ -181,15 +186,13 @@ def shifted(clock: Clock, lag: int, like: Sequence[Clock]) -> Clock:
     if (unit := like[0].resolution) >= MONTH:
         step = min(np.diff(c.stamps // unit).min() for c in like) * unit  # type: ignore[operator]
         later = int(lag * step)
-        return Clock(clock.elapsed + later / YEAR, clock.stamps + later, clock.calendar)
+        elapsed, stamps = clock.elapsed + later / YEAR, clock.stamps + later
+        labels = clock.label_stamps + later * (not clock.doubt)
+        return dataclasses.replace(clock, elapsed=elapsed, stamps=stamps, labels=labels)
     seconds = round(min(c.step_days.min() for c in like) * DAY)
-    return from_dates(dates_at(clock, clock.month_counts, clock.stamps % MONTH + lag * seconds))
-
-
-def dates_at(clock: Clock, month_counts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-    """This clock's kind of date, so many `seconds` after the start of each month."""
-    offsets = np.asarray(seconds).astype("timedelta64[s]")
-    return clock.first_days(month_counts) + (offsets.astype(object) if clock.calendar else offsets)
+    moved = from_dates(clock.dates_at(clock.month_counts, clock.stamps % MONTH + lag * seconds))
+    labels = clock.label_stamps  # As they were, to show which record this is a part of.
+    return dataclasses.replace(clock, elapsed=moved.elapsed, stamps=moved.stamps, labels=labels)
 
 
 def paired_times(new: Clock, left: Clock, right: Clock, lag: int) -> np.ndarray:
@@ -202,6 +205,8 @@ def paired_times(new: Clock, left: Clock, right: Clock, lag: int) -> np.ndarray:
             "Of these data and the fitted ones, one has dates and the other plain numbers for "
             "times. Give them the same kind of time coordinate."
         )
+    require_certain(new, left)
+    new = new.placed_like(left)
     if right.stamps is None:
         own, fitted = (c.elapsed if c.stamps is None else c.stamps // YEAR for c in (new, left))
         return _snapped(own + (right.elapsed[0] - fitted[0]), right.elapsed)
@@ -209,7 +214,10 @@ def paired_times(new: Clock, left: Clock, right: Clock, lag: int) -> np.ndarray:
         later, start = shifted(new, lag, (left, right)), shifted(left[:1], lag, (left, right))
         assert later.stamps is not None and start.stamps is not None
         seconds = later.stamps % MONTH + (right.stamps[0] - start.stamps[0])
-        return dates_at(later, later.month_counts, seconds)
+        seconds += right.period.at_end * (right.period.seconds // 2)
+        return later.dates_at(later.month_counts, seconds)
+    right = dataclasses.replace(right, stamps=right.label_stamps)
+    assert right.stamps is not None
     own, fitted = (
         12 * c.elapsed.astype(int) if c.stamps is None else c.month_counts for c in (new, left)
     )
@@ -222,19 +230,17 @@ def paired_times(new: Clock, left: Clock, right: Clock, lag: int) -> np.ndarray:
         by_month.get(month, by_length.get(days, min(places[0], (days - 1) * DAY)))
         for month, days in zip(months.tolist(), right.month_lengths(months).tolist(), strict=True)
     ])  # fmt: skip
-    return dates_at(right, months, seconds)
+    return right.dates_at(months, seconds)
 
 
-def fitted_part(data: Any, samples: Samples, recipe: dict[str, Any], lag: int) -> Any:
-    """The part of `data` that holds the `samples` of a fit, in which it lagged by `lag`."""
-    names = recipe["var"] if isinstance(data, xr.Dataset) else None
-    season = recipe["season"] and tuple(recipe["season"])
-    record = Record.of(data, names, recipe["dim"], season)
-    count = samples.mask.shape[-1]
+def fitted_part(data: Any, preparation: Preparation, lag: int) -> Interpretation:
+    """The part of `data` that holds the samples of a fit, in which it lagged by `lag`."""
+    samples = preparation.samples
+    whole = matched_layout(preparation, data, training=True).interpretation
+    record, count = Record.of(whole, preparation.season), samples.mask.shape[-1]
     if record.samples.clock is None and record.samples.mask.shape[-1] == count + abs(lag):
         start = max(lag, 0)  # There are no times to tell which end the lag cut off.
-        data = data.isel({record.samples.dims[-1]: slice(start, start + count)})
-        record = Record.of(data, names, recipe["dim"], season)
+        record = Record.of(whole.at({record.samples.dims[-1]: start + np.arange(count)}), None)
     fitted = Record(None, "the fit", samples)
     picks = shared_samples([fitted, record], [0, 0])[1]
     if tuple(map(len, picks)) != samples.mask.shape:

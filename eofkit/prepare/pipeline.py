@@ -15,6 +15,7 @@ import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError, warn
+from eofkit.grid.interpretation import Interpretation
 from eofkit.grid.samples import Samples
 from eofkit.grid.space import Space
 from eofkit.linalg.matrix import Matrix
@@ -98,7 +99,7 @@ def less_global_mean(
     return Surveyed(raw.select(columns=columns), found, means)
 
 
-def globe_of(data: Any, options: Options) -> Layout:
+def globe_of(data: Interpretation, options: Options) -> Layout:
     """The whole input, with true areas unless the analysis uses cos(latitude)."""
     weights = (
         "coslat" if isinstance(options.weights, str) and options.weights == "coslat" else "area"
@@ -145,11 +146,11 @@ def begin(data: Any, options: Options, *, raw_values: str = "") -> Iterator[Begu
         )
     layout = lay_out(data, options)
     removed = known.Known.parse(options.remove, layout.space)
-    whole = globe_of(data, options) if removed.global_mean else layout
+    whole = globe_of(layout.interpretation, options) if removed.global_mean else layout
     source = whole.read(options.season)
     samples = source.samples
     gaps.require_samples(samples, layout.space, len(samples))
-    series = removed.series_at(samples, options.season)
+    series = removed.series_at(samples)
     recipe = Recipe(options.anomaly, options.detrend, options.base, series)
     with serial_blas():
         first = surveyed(source, recipe.vectors(samples))
@@ -195,7 +196,7 @@ def _blanked(block: np.ndarray, kept: np.ndarray) -> np.ndarray:
 def _second_pass(begun: Begun) -> Prepared:
     first, source, layout, _, options, recipe, removed, watch_cycle = begun
     raw, found, means = first
-    usable, notes = gaps.usable_columns(raw, found, source.samples, layout.space, options.missing)
+    usable, notes = gaps.usable_columns(raw, found, source, layout.space, options.missing)
     samples, space = source.samples.keeping(found.used), layout.space.keeping(usable)
     raw, found = raw.select(found.used, usable), found.of_columns(usable)
     areas = scaling.normalised_areas(layout.areas[usable], space, options.weights is not None)

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
 
-from eofkit.errors import EofkitError, listed
 from eofkit.grid.chunks import aligned_chunks
-from eofkit.grid.samples import Samples, find_samples
-from eofkit.grid.space import Space
+from eofkit.grid.interpretation import Interpretation, other_samples
+from eofkit.grid.samples import Samples
+from eofkit.grid.space import Field, Space
+from eofkit.grid.validity import Validity
 from eofkit.linalg import sources
 from eofkit.linalg.engines import raise_unreadable
 from eofkit.linalg.matrix import Matrix
 from eofkit.linalg.tiles import as_index
 from eofkit.prepare import screening
+from eofkit.prepare.screening import Screen, Verdict
 from eofkit.prepare.season import Seasons, find_seasons
 from eofkit.settings import fits_in_memory
 
@@ -39,6 +42,8 @@ class Source:
     space: Space
     raw_samples: Samples
     seasons: Seasons | None
+    screens: tuple[Screen, ...]
+    verdicts: list[Verdict] = dataclasses.field(default_factory=list)  # If a pass has needed them.
 
     @property
     def samples(self) -> Samples:
@@ -48,32 +53,67 @@ class Source:
     def dtype(self) -> np.dtype:
         return sources.float_type(self.arrays)
 
+    @property
+    def validities(self) -> list[Validity]:
+        """What is missing in each field, once a pass has been made."""
+        return [found.validity for found in self.verdicts or self.screens]
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for verdict in self.verdicts for note in verdict.notes]
+
     def screened(self, first_pass: Callable[[Matrix, Check], Result], *, hold: bool) -> Result:
         """Run `first_pass` on the Matrix. It must apply the check to each block that it sees.
 
         With `hold`, the Matrix serves later passes too, without reading the source again.
         """
-        cleared: frozenset[float] = frozenset()
-        depth = len(self.raw_samples.dims)
-        while True:
-            check: Check = partial(screening.check, cleared=cleared)
-            matrix = None
+        check: Check = partial(screening.check, screens=self.screens)
+        with ExitStack() as on_failure:
             try:
-                arrays = self.arrays
+                matrix = self._matrix([check] * len(self.arrays), hold, on_failure)
+                result = first_pass(matrix, unchecked if self.seasons else check)
+            except screening.Suspect:
                 if self.seasons is not None:
-                    arrays = [self.seasons.means(array, depth - 1, check) for array in arrays]
-                    check = unchecked
-                matrix = (sources.ingested if hold else sources.streamed)(arrays, depth)
-                return first_pass(matrix.select(columns=self.columns), check)
-            except BaseException as error:
-                if matrix is not None:
-                    matrix.close()
-                if not isinstance(error, screening.Suspect):
-                    raise
-                value = error.args[0]
-            raw = sources.streamed(self.arrays, depth).select(columns=self.columns)
-            screening.confirm(value, raw, self.raw_samples, self.space)
-            cleared |= {value}
+                    on_failure.close()
+                    matrix = self._selected(sources.streamed, self.arrays)
+                self.verdicts[:] = [
+                    screening.settle(matrix.select(columns=at), screen, self.raw_samples, field)
+                    for field, at, screen in self._by_field()
+                ]
+                masks = [verdict.validity.masked for verdict in self.verdicts]
+                if self.seasons is not None:
+                    matrix = self._matrix(masks, hold, on_failure)
+                elif any(verdict.validity.declares for verdict in self.verdicts):
+                    owners = np.repeat(range(len(masks)), [len(f.cells) for f in self.space.fields])
+                    matrix = matrix.map(partial(_masked, masks), by_column=[owners])
+                result = first_pass(matrix, unchecked)
+            on_failure.pop_all()
+        return result
+
+    def _by_field(self) -> Iterator[tuple[Field, np.ndarray, Screen]]:
+        for (field, at), screen in zip(self.space.parts(), self.screens, strict=True):
+            yield field, np.arange(at.start, at.stop), screen
+
+    def _selected(self, make: Callable[..., Matrix], arrays: list[Any]) -> Matrix:
+        return make(arrays, len(self.raw_samples.dims)).select(columns=self.columns)
+
+    def _matrix(self, filters: Sequence[Check], hold: bool, on_failure: ExitStack) -> Matrix:
+        """A mean would hide what is wrong, so the values of a season go through `filters` first."""
+        arrays, axis = self.arrays, len(self.raw_samples.dims) - 1
+        if self.seasons is not None:
+            arrays = [self.seasons.means(a, axis, f) for a, f in zip(arrays, filters, strict=True)]
+        matrix = self._selected(sources.ingested if hold else sources.streamed, arrays)
+        on_failure.callback(matrix.close)
+        return matrix
+
+
+def _masked(masks: Sequence[Check], block: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    if len(masks) == 1:
+        return masks[0](block)
+    out = np.empty_like(block)
+    for i, mask in enumerate(masks):
+        out[:, owners == i] = mask(block[:, owners == i])
+    return out
 
 
 def unchecked(block: np.ndarray, **_: Any) -> np.ndarray:
@@ -91,33 +131,30 @@ class Part:
 
 
 def read(
-    dataset: xr.Dataset,
+    interpretation: Interpretation,
     parts: Sequence[Part],
     space: Space,
     season: tuple[int, ...] | None,
-    sample_dims: Sequence[Hashable],
+    invalid: Any,
 ) -> Source:
-    samples, order = find_samples(parts[0].array, sample_dims, dataset)
-    seasons = None
+    seasons, sample_dims = None, interpretation.samples.dims
     if season is not None:
-        seasons = find_seasons(samples, season)
-        order = seasons.steps if order is None else order[seasons.steps]
-        clock = samples.dated("season")[seasons.steps]
-        samples = Samples(samples.mask.isel({sample_dims[-1]: seasons.steps}), clock)
-    along_time = {} if order is None else {sample_dims[-1]: order}
+        seasons = find_seasons(interpretation.samples, season)
+        interpretation = interpretation.at({sample_dims[-1]: seasons.steps})
     arrays, columns, start = [], [], 0
     for part in parts:
         if set(part.array.dims) != {*sample_dims, *part.dims}:
-            raise EofkitError(
-                f"{part.array.name} has the dimensions {listed(part.array.dims)}, but the samples "
-                f"run along {listed(sample_dims)}. Fields analysed together need the same samples."
-            )
-        variable = _take(part.array.variable, {**part.positions, **along_time})
+            raise other_samples(part.array, sample_dims)
+        variable = _take(part.array.variable, {**part.positions, **interpretation.positions})
         values = variable.values if variable.chunks is None else variable.data
         arrays.append(values.transpose(variable.get_axis_num([*sample_dims, *part.dims])))
         columns.append(part.cells + start)
         start += math.prod(arrays[-1].shape[len(sample_dims) :])
-    return Source(arrays, np.concatenate(columns), space, samples, seasons)
+    screens = tuple(
+        Screen.of(field, own.validity, invalid)
+        for field, own in zip(space.fields, interpretation.fields, strict=True)
+    )
+    return Source(arrays, np.concatenate(columns), space, interpretation.samples, seasons, screens)
 
 
 def _take(variable: xr.Variable, positions: Mapping[Hashable, np.ndarray]) -> xr.Variable:

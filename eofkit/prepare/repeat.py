@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing
 from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
 
+from eofkit.checks import check_choice
 from eofkit.errors import EofkitError, listed, unknown
-from eofkit.grid.clock import YEAR
+from eofkit.grid.clock import YEAR, Period
 from eofkit.grid.fields import as_dataset, choose_fields
-from eofkit.grid.geography import with_geography
+from eofkit.grid.interpretation import Input, Interpretation, read_field
 from eofkit.grid.matching import match
-from eofkit.grid.samples import Samples, find_samples, time_dim, time_last
-from eofkit.grid.space import Field
+from eofkit.grid.periods import Hints
+from eofkit.grid.plain import plain_dataset
+from eofkit.grid.samples import Samples, time_dim, time_last
+from eofkit.grid.space import Field, Space
 from eofkit.linalg.matrix import Matrix
 from eofkit.prepare import baseline, gaps, known, pipeline
 from eofkit.prepare.fitted import Preparation, in_safe_precision
-from eofkit.prepare.layout import Layout, without_mode
+from eofkit.prepare.layout import Layout
 from eofkit.prepare.options import Options, parse_base
 from eofkit.prepare.reading import Check, Part
+from eofkit.prepare.season import find_seasons, season_name
 
 Result = TypeVar("Result")
 
@@ -64,26 +68,52 @@ def _counterpart(data: Any, dataset: xr.Dataset, field: Field, alone: bool) -> H
     )
 
 
-def matched_layout(preparation: Preparation, data: Any) -> Layout:
-    """Where the fitted cells are in `data`. Every dimension that is left holds samples."""
-    dataset, fields, parts = as_dataset(data), preparation.space.fields, []
-    for field in fields:
-        name = _counterpart(data, dataset, field, len(fields) == 1)
-        units = str(dataset[name].attrs.get("units", ""))
+def matched_layout(
+    preparation: Preparation, data: Any, stamps: str | None = None, *, training: bool = False
+) -> Layout:
+    """Where the fitted cells are in `data`. Every dimension that is left holds samples.
+
+    With `training`, these are the data that were fitted, and are stamped as those were.
+    """
+    space, clock = preparation.space, preparation.samples.clock
+    inputs = data.fields if isinstance(data, Interpretation) else _counterparts(space, data)
+    parts = []
+    for field, own in zip(space.fields, inputs, strict=True):
+        found = match(field.mask, own.array, str(own.name))
+        parts.append(Part(own.array, tuple(found.positions), found.positions, found.cells))
+    array = parts[0].array
+    if not array.size:
+        raise EofkitError(f"{array.name} holds no samples. Check the selection of times.")
+    if not isinstance(data, Interpretation):
+        check_choice("stamps option", stamps, ("start", "end", None))
+        dims = time_last(array, [dim for dim in array.dims if dim not in parts[0].dims])
+        stamps = clock.side if training and clock is not None else stamps
+        inputs = [dataclasses.replace(own, grid=_space_of(own.grid, dims)) for own in inputs]
+        data = Interpretation.of(inputs, dims, Hints(stamps, clock))
+    return Layout(data, space, parts, preparation.areas, preparation.invalid)
+
+
+def _space_of(grid: xr.DataArray, samples: Sequence[Hashable]) -> xr.DataArray:
+    return grid.isel(dict.fromkeys(samples, 0), drop=True, missing_dims="ignore")
+
+
+def _counterparts(space: Space, data: Any) -> list[Input]:
+    dataset, alone = as_dataset(data), len(space.fields) == 1
+    names = [_counterpart(data, dataset, field, alone) for field in space.fields]
+    dataset, inputs = plain_dataset(dataset, names), []
+    for field, name in zip(space.fields, names, strict=True):
+        array = dataset[name]
+        units = str(array.attrs.get("units", ""))
         if units and field.units and _unit_key(units) != _unit_key(field.units):
             raise EofkitError(
                 f"{name} is in {units!r}, but the modes were fitted in {field.units!r}. Convert "
                 'the values and set .attrs["units"] to match.'
             )
-        time = time_dim(dataset[name], [d for d in dataset[name].dims if d not in field.mask.dims])
-        array = without_mode(with_geography(dataset, name, [] if time is None else [time]))
-        found = match(field.mask, array, str(name))
-        parts.append(Part(array, tuple(found.positions), found.positions, found.cells))
-    array = parts[0].array
-    dims = time_last(array, [dim for dim in array.dims if dim not in parts[0].dims])
-    if not array.size:
-        raise EofkitError(f"{array.name} holds no samples. Check the selection of times.")
-    return Layout(dataset, dims, preparation.space, parts, preparation.areas)
+        time = time_dim(array, [dim for dim in array.dims if dim not in field.mask.dims])
+        inputs.append(read_field(dataset, name, [] if time is None else [time]))
+        if field.geography.dims and (doubt := inputs[-1].geography.doubt):
+            raise EofkitError(f"The fitted cells cannot be found in {name}: {doubt}.")
+    return inputs
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -102,6 +132,7 @@ def repeat(
     climatology: str = FITTED,
     remove: Any = None,
     base: Any = FITTED,
+    stamps: str | None = None,
     hold: bool = False,
 ) -> Result:
     """Call `use` with the anomalies of `data`. It may make one pass over them, or many if `hold`.
@@ -112,9 +143,10 @@ def repeat(
         raise unknown("climatology", climatology, (FITTED, "own"))
     if not _is_fitted(base) and climatology == FITTED:
         raise EofkitError('base applies to a refitted climatology. Pass climatology="own" too.')
-    layout = matched_layout(preparation, data)
+    layout = matched_layout(preparation, data, stamps, training=_is_fitted(remove))
+    layout, season = _in_season(layout, preparation.season)
     whole = layout if preparation.global_means is None else _globe(preparation, layout)
-    source = whole.read(None if _is_seasonal(layout, preparation.season) else preparation.season)
+    source = whole.read(season)
     samples, space, design = source.samples, preparation.space, preparation.design
     series = _series(preparation, samples, remove)
     if source.dtype.kind != preparation.dtype.kind:
@@ -122,7 +154,7 @@ def repeat(
         raise EofkitError(f"The modes were fitted to {kind} values. Pass {kind} values here too.")
     own = None
     if climatology == FITTED:
-        design.check_reach(samples)
+        samples = preparation.placed(samples)
     else:
         gaps.require_samples(samples, space, len(samples))
         years = preparation.base if _is_fitted(base) else parse_base(base)
@@ -135,8 +167,9 @@ def repeat(
 
     def stream(raw: Matrix, check: Check) -> Result:
         vectors = design.vectors(samples, series)
-        with closing(raw):
-            return finish(raw.map(check), samples, vectors, preparation.coefficients, None)
+        result = finish(raw.map(check), samples, vectors, preparation.coefficients, None)
+        raw.close()
+        return result
 
     if own is None and whole is layout:
         return source.screened(stream, hold=hold)
@@ -163,23 +196,37 @@ def repeat(
         return finish(first.raw.select(used), rows, vectors, coefficients, wobble)
 
 
-def _is_seasonal(layout: Layout, season: tuple[int, ...] | None) -> bool:
-    """Whether the data have at most one map a year, in the season: its means, taken already."""
-    if season is None:
-        return False
-    clock = find_samples(layout.parts[0].array, layout.sample_dims, layout.dataset)[0].clock
+def _in_season(layout: Layout, season: tuple[int, ...] | None) -> tuple[Layout, Any]:
+    """The layout, and the season that is still to be taken: None if the data are its means."""
+    samples, clock = layout.interpretation.samples, layout.interpretation.samples.clock
+    if season is None or (not samples.dims and (clock is None or clock.stamps is None)):
+        return layout, None
     if clock is None or clock.stamps is None:
-        return not layout.sample_dims or (clock is not None and clock.years is not None)
-    return clock.resolution == YEAR and set(clock.months.tolist()) <= set(season)
+        return layout, None if clock is not None and clock.years is not None else season
+    if clock.season == season or (
+        len(season) == 1 and len(clock) == 1 and clock.months[0] in season
+    ):
+        return layout, None
+    # One map a year, in the season, is its mean unless something shows that it is one month.
+    yearly = len(clock) > 1 and clock.resolution == YEAR and not np.ptp(clock.months)
+    if yearly and not clock.period.months and not clock.doubt and clock.months[0] in season:
+        period = Period(len(season), 0, season.index(clock.months[0]))
+        timed = samples.timed(dataclasses.replace(clock, period=period))
+        interpretation = dataclasses.replace(layout.interpretation, samples=timed)
+        return dataclasses.replace(layout, interpretation=interpretation), None
+    name = season_name(season)
+    remedy = (
+        f"The modes are of {name} means, so pass all those months. If a map is such a mean "
+        "already, pass it alone and without its date, as with .isel(time=0, drop=True)."
+    )
+    find_seasons(samples, season, quiet=True, remedy=remedy)
+    return layout, season
 
 
 def _globe(preparation: Preparation, layout: Layout) -> Layout:
-    options = Options(
-        var=[part.array.name for part in layout.parts],
-        dim=list(layout.sample_dims),
-        weights="coslat" if preparation.recipe["weights"] == "coslat" else "area",
-    )
-    return pipeline.globe_of(layout.dataset, options)
+    weights = "coslat" if preparation.recipe["weights"] == "coslat" else "area"
+    options = Options(weights=weights, invalid=preparation.invalid)
+    return pipeline.globe_of(layout.interpretation, options)
 
 
 def _series(preparation: Preparation, samples: Samples, remove: Any) -> np.ndarray:
@@ -193,7 +240,7 @@ def _series(preparation: Preparation, samples: Samples, remove: Any) -> np.ndarr
         series = np.zeros((len(samples), count))
         series[preparation.samples.rows] = preparation.series
         return series
-    series = known.Known.parse(remove, preparation.space).series_at(samples, preparation.season)
+    series = known.Known.parse(remove, preparation.space).series_at(samples)
     if series.shape[1] != count:
         raise EofkitError(
             f"The fit removed {count} time series, and {series.shape[1]} were given here. Pass "

@@ -1,113 +1,222 @@
-"""Catching infinities and undeclared fill values before they become EOF 1.
+"""Keeping invalid values out of the modes: declared ones, undeclared flags and infinities.
 
-Each block is checked by its extremes as it goes by, which costs almost nothing. A block that
-looks wrong stops the pass, and the whole field then confirms or clears the suspect value.
+Each block is checked by the extremes of its columns as it goes by, which costs almost nothing. A
+block that looks wrong stops the pass. A census of the whole field then settles what is missing,
+what is real, and what must be refused.
 """
 
 from __future__ import annotations
 
+import dataclasses
+import math
+import re
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from eofkit.errors import EofkitError
 from eofkit.grid.samples import Samples
-from eofkit.grid.space import Space
-from eofkit.linalg.matrix import PER_COLUMN, Matrix, Per
+from eofkit.grid.space import Field
+from eofkit.grid.validity import Validity
+from eofkit.linalg.matrix import PER_COLUMN, PER_MATRIX, Matrix, Per
+from eofkit.prepare import flags
+from eofkit.prepare.flags import Tally
 
-_NINES = [99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999, 9999999]
-_OTHERS = [888, 8888, 32766, 32767, 32768, 65535, 9.99e8, 2147483647, 1e20, 9.96921e36]
-_CUSTOMARY = np.array(_NINES + _OTHERS)
-# From here up, any value that dwarfs all the rest is a fill value.
-_HUGE = 1e9
+AUTO = "auto"
+# Units of what is never near 0 in nature, so that a 0 far from the rest is land or a gap.
+_ZERO_IS_A_FLAG = re.compile(
+    r"k|kelvin|°c|(deg(ree)?s?[ _]?)?(c|k|celsius)|h?pa|mb|mbar|millibars?|psu|1e-3|0\.001|g/kg"
+)
 
 
 class Suspect(Exception):
-    """Its argument is a value that may be a fill value."""
+    """A block holds values that may be invalid."""
 
 
-def _is_customary(value: float) -> bool:
-    return bool((np.abs(abs(value) - _CUSTOMARY) <= 2e-7 * _CUSTOMARY).any())
+@dataclasses.dataclass(frozen=True)
+class Screen:
+    """What to look for in one field. `given` are the values that the user called invalid."""
+
+    validity: Validity
+    given: tuple[float, ...] = ()
+    seeks_flags: bool = True
+    zero_is_natural: bool = True
+
+    @classmethod
+    def of(cls, field: Field, validity: Validity, invalid: Any) -> Screen:
+        if invalid is None:
+            return cls(Validity(), seeks_flags=False)
+        given = () if invalid == AUTO else tuple(invalid)
+        return cls(validity, given, True, not _ZERO_IS_A_FLAG.fullmatch(field.units.lower()))
+
+    @property
+    def named(self) -> Validity:
+        return Validity(marks=self.given, slack=self.validity.slack)
 
 
 def check(
-    block: np.ndarray, cleared: frozenset[float], extremes: tuple[float, float] | None = None
+    block: np.ndarray, screens: tuple[Screen, ...], extremes: tuple[Any, Any] | None = None
 ) -> np.ndarray:
-    """Return `block`, or raise `Suspect`."""
+    """Return `block`, or raise `Suspect`. `extremes` are the least and most of each column."""
     if block.dtype.kind == "c":
-        check(block.real, cleared), check(block.imag, cleared)
+        check(block.real, screens), check(block.imag, screens)
     elif block.size and block.dtype.kind != "b":
-        extremes = extremes or (np.fmin.reduce(block, None), np.fmax.reduce(block, None))
-        for value in sorted(map(float, extremes), key=abs, reverse=True):
-            if value not in cleared and (abs(value) >= _HUGE or _is_customary(value)):
-                low, high = _range_without(block, value)
-                if _is_far(value, np.fmin.reduce(low, None), np.fmax.reduce(high, None)):
-                    raise Suspect(value)
+        ends = extremes or (np.fmin.reduce(block, 0), np.fmax.reduce(block, 0))
+        values = np.unique(np.concatenate(ends, axis=None))
+        values = values[~np.isnan(values)].astype(float)
+        if values.size and any(_looks_wrong(block, values, screen) for screen in screens):
+            raise Suspect
     return block
 
 
-def _range_without(block: np.ndarray, value: float) -> tuple[np.ndarray, np.ndarray]:
-    """Column extremes of the values that are neither `value` nor some other fill value."""
-    size = np.abs(block, dtype=np.result_type(block, np.float32))
-    genuine = size < (abs(value) if abs(value) >= _HUGE else _HUGE)
-    for customary in _CUSTOMARY[np.fmax.reduce(size, None) * 1.001 >= _CUSTOMARY]:
-        genuine &= np.abs(size - size.dtype.type(customary)) > 2e-7 * customary
-    rest = np.where(genuine, block, np.nan)
-    return np.fmin.reduce(rest, 0), np.fmax.reduce(rest, 0)
-
-
-def _is_far(value: float, low: float, high: float) -> bool:
-    low, high = float(low), float(high)
-    if np.isinf(value):
+def _looks_wrong(block: np.ndarray, extremes: np.ndarray, screen: Screen) -> bool:
+    low, high = extremes[[0, -1]]
+    if np.isinf(low) or np.isinf(high):
         return True
-    if np.isnan(low):
-        return _is_customary(value)
-    gap = max(low - value, value - high)
-    if abs(value) >= _HUGE:
-        return gap > (1e2 if _is_customary(value) else 1e5) * max(high - low, abs(low), abs(high))
-    # Rain can span more than the distance to −99.9, but is never negative.
-    return (value < 0 <= low < high) or (gap > 1.5 * (high - low) and (low < high or gap > 900))
+    for validity in (screen.validity, screen.named):
+        limits, slack = validity.limits(), validity.slack + 1e-6 * max(-low, high)
+        if low < limits[0] or high > limits[1]:
+            return True
+        if any(low - slack <= mark <= high + slack for mark in validity.all_marks):
+            if validity.marked(block).any():
+                return True
+    if not screen.seeks_flags:
+        return False
+    if low == high:  # It may be flagged throughout, where other blocks are sound.
+        return block.size > 1 and (low not in (0, 1, 100) or not screen.zero_is_natural)
+    # The extremes alone leave wider gaps than all the values do, so they clear most blocks.
+    find = partial(flags.find, zero_is_natural=screen.zero_is_natural, partial=True)
+    return bool(find(Tally(extremes, np.full(len(extremes), flags.MANY))) and find(Tally.of(block)))
+
+
+class Verdict(NamedTuple):
+    validity: Validity  # What is missing.
+    notes: list[str]
+
+
+def settle(raw: Matrix, screen: Screen, samples: Samples, field: Field) -> Verdict:
+    """Decide on a whole field, whose columns are `raw`. Flags and infinities are an error."""
+    stated, notes = screen.validity, []
+    anchors = (*stated.limits(), 0.0, *stated.all_marks, *screen.given)
+    parts = raw.fold(partial(_census, anchors), PER_MATRIX)[0]
+    tally = Tally.merged(parts)
+    if np.isinf(tally.values).any():
+        count, place, _ = _occurrences(raw, math.inf, samples, field)
+        raise EofkitError(
+            f"{field.name} has {count:,} infinite values (first at {place}). If they stand for "
+            "missing data, mask them with data.where(np.isfinite(data))."
+        )
+    total, tally = tally.counts.sum(), tally.without(screen.named.marked(tally.values))
+    validity = _borne_out(stated, tally)
+    if (validity.low, validity.high) != (stated.low, stated.high):
+        notes.append(
+            f"{field.name} runs on smoothly beyond its declared valid range, {stated.low:g} to "
+            f"{stated.high:g}, so that range is not of these values, and they were used."
+        )
+    validity = dataclasses.replace(validity, marks=validity.marks + screen.given)
+    tally = tally.without(validity.invalid(tally.values))
+    if count := int(total - tally.counts.sum()):
+        why = ", ".join(filter(None, [stated.evidence, "the invalid option" * bool(screen.given)]))
+        notes.append(f"{count:,} values of {field.name} are invalid by {why}, so they are missing.")
+    found = flags.find(tally, screen.zero_is_natural) if screen.seeks_flags else None
+    if found is None:
+        return Verdict(validity, notes)
+    count, place, is_constant = _occurrences(raw, found.value, samples, field)
+    if is_constant and 0 < found.value < found.low and not flags.is_customary(found.value):
+        return Verdict(validity, notes)  # Cells that stay at a small value are merely constant.
+    if is_constant and found.value == 0:
+        notes.append(
+            f"{field.name} is always 0, far from its other values, in cells taken as land."
+        )
+        return Verdict(dataclasses.replace(validity, marks=(*validity.marks, 0.0)), notes)
+    raise _undeclared(field, found, count, place)
+
+
+def _census(anchors: tuple[float, ...], block: np.ndarray) -> np.ndarray:
+    """A list of one Tally, in an array, so that adding joins the lists of all tiles."""
+    parts = (block.real, block.imag) if block.dtype.kind == "c" else (block,)
+    found = np.empty(1, object)
+    found[0] = [Tally.of(part).near(anchors) for part in parts]
+    return found
+
+
+def _borne_out(stated: Validity, tally: Tally) -> Validity:
+    """`stated`, less what the values contradict: attributes outlive a change of units."""
+    if (
+        stated.default_fill
+        and Validity(marks=stated.default_fill[1:], slack=stated.slack).marked(tally.values).any()
+    ):
+        stated = dataclasses.replace(stated, default_fill=None)
+    if stated.marks and stated.marked(tally.values).all():
+        stated = dataclasses.replace(stated, marks=())  # It is a variable of categories.
+    tally = tally.without(stated.marked(tally.values))
+    low, high = stated.limits()
+    below, above = tally.values < low, tally.values > high
+    inside = tally.without(below | above)
+    if _runs_on(inside.mirrored(), tally.without(~below).mirrored(), stated.computed):
+        stated = dataclasses.replace(stated, low=-math.inf)
+    if _runs_on(inside, tally.without(~above), stated.computed):
+        stated = dataclasses.replace(stated, high=math.inf)
+    return stated
+
+
+def _runs_on(inside: Tally, beyond: Tally, computed: bool) -> bool:
+    """Whether the values above a limit are the tail of those below it, as flags are not."""
+    if not len(beyond.values):
+        return False
+    if not len(inside.values):
+        return len(beyond.values) > flags.KEPT
+    gap = beyond.values[0] - inside.values[-1]
+    if computed:
+        return bool(gap <= 0.25 * np.ptp(inside.values) or len(inside.values) < flags.KEPT)
+    if len(beyond.values) <= flags.KEPT:
+        return False
+    last, first, far = slice(-flags.KEPT, None), slice(flags.KEPT), slice(-flags.KEPT, None)
+    thins_out = beyond.density(far) < beyond.density(first) / 3
+    is_even = beyond.density(first) < 6 * inside.density(last)
+    return bool(gap <= 4 * np.ptp(inside.values[last]) and thins_out and is_even)
 
 
 def _find(value: float, block: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
     if block.dtype.kind == "c":
-        block = np.where(block.imag == value, block.imag, block.real)
+        block = np.where(np.isinf(block.imag) | (block.imag == value), block.imag, block.real)
     hits = np.isinf(block) if np.isinf(value) else block == value
     first = np.where(hits.any(0), rows[hits.argmax(0)], np.iinfo(np.intp).max)
-    return hits.sum(0), first, *_range_without(block, value)
+    return hits.sum(0), first, (~hits & ~np.isnan(block)).sum(0)
 
 
-def confirm(value: float, raw: Matrix, samples: Samples, space: Space) -> None:
-    """Raise the error for `value` if it is far from the rest of a whole field."""
-    outputs = [
-        PER_COLUMN,
-        Per("column", np.minimum),
-        Per("column", np.fmin),
-        Per("column", np.fmax),
-    ]
-    counts, first, low, high = raw.fold(
-        partial(_find, value), outputs, by_row=[np.arange(raw.shape[0])]
+def _occurrences(
+    raw: Matrix, value: float, samples: Samples, field: Field
+) -> tuple[int, str, bool]:
+    """How often `value` occurs, where first, and whether its cells hold nothing else."""
+    outputs = [PER_COLUMN, Per("column", np.minimum), PER_COLUMN]
+    counts, first, others = raw.fold(
+        partial(_find, value), outputs, by_row=[np.arange(len(samples))]
     )
-    for field, at in space.parts():
-        rest = np.fmin.reduce(low[at]), np.fmax.reduce(high[at])
-        if not counts[at].any() or not _is_far(value, *rest):
-            continue
-        column = int(first[at].argmin())
-        place = ", ".join(
-            filter(None, [samples.describe(first[at][column]), field.describe(column)])
-        )
-        name, count = field.name, counts[at].sum()
-        if np.isinf(value):
-            raise EofkitError(
-                f"{name} has {count:,} infinite values (first at {place}). If they stand for "
-                "missing data, mask them with data.where(np.isfinite(data))."
-            )
-        others = "" if np.isnan(rest[0]) else f", far from its others ({rest[0]:g} to {rest[1]:g})"
-        test = (
-            f"abs(data) < {abs(value) / 10:.0e}" if abs(value) >= _HUGE else f"data != {value:.7g}"
-        )
-        raise EofkitError(
-            f"{name} has the value {value:.7g} in {count:,} places (first at {place}){others}. "
-            f"It looks like an undeclared fill value: mask it with data.where({test}), or set "
-            "it as the variable's _FillValue in the file."
-        )
+    column = int(first.argmin())
+    place = ", ".join(filter(None, [samples.describe(first[column]), field.describe(column)]))
+    return int(counts.sum()), place, not others[counts > 0].any()
+
+
+def _undeclared(field: Field, found: flags.Flags, count: int, place: str) -> EofkitError:
+    others, tests = "", [f"data != {found.value:.9g}"]
+    if not math.isnan(found.low):
+        others = f", far from its others ({found.low:g} to {found.high:g})"
+        below = [f"data > {_between(v, found.low):g}" for v in found.values if v < found.low]
+        above = [f"data < {_between(v, found.high):g}" for v in found.values if v > found.high]
+        tests = below[-1:] + above[:1]
+    test = tests[0] if len(tests) == 1 else " & ".join(f"({test})" for test in tests)
+    named = ", ".join(f"{value:.7g}" for value in found.values)
+    named = f"({named})" if len(found.values) > 1 else named
+    return EofkitError(
+        f"{field.name} has the value {found.value:.7g} in {count:,} places (first at {place})"
+        f"{others}. It looks like an undeclared fill value: mask it with data.where({test}), or "
+        f"fit with invalid={named}. If it is real, fit with invalid=None."
+    )
+
+
+def _between(flag: float, edge: float) -> float:
+    """A short number between a flag and the nearest real value."""
+    middle = (flag + edge) / 2
+    return round(middle, 1 - math.floor(math.log10(abs(flag - edge))))

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError, warn
-from eofkit.grid.clock import MONTH, Clock, from_dates
+from eofkit.grid.clock import MONTH, Clock, Period, from_dates
 from eofkit.grid.samples import Samples
 
 _INITIALS = "JFMAMJJASOND"
@@ -56,8 +56,8 @@ class Seasons:
     weights: np.ndarray
     samples: Samples
 
-    def means(self, array: Any, axis: int, check: Callable[[np.ndarray], object]) -> Any:
-        """Of an array already cut to `steps`. `check` sees raw values, which a mean would hide."""
+    def means(self, array: Any, axis: int, check: Callable[..., np.ndarray]) -> Any:
+        """Of an array already cut to `steps`. The raw values go through `check` first."""
         if isinstance(array, np.ndarray):
             return _sums(array, axis, self.groups, self.weights, check)
         # Sum within each chunk first, so that no task needs a whole season of raw values.
@@ -71,9 +71,8 @@ class Seasons:
 
 def _sums(block: np.ndarray, axis: int, groups: Any, weights: Any, check: Any) -> np.ndarray:
     """In float64: a float32 mean of large values would lose digits that the anomalies need."""
-    if check is not None:
-        check(block)
     block = np.moveaxis(block, axis, 0)
+    block = block if check is None else check(block)
     edges = [0, *(np.flatnonzero(np.diff(groups)) + 1), len(groups)]
     sums = np.empty((len(edges) - 1, *block.shape[1:]), np.result_type(block, np.float64))
     for i, (start, stop) in enumerate(zip(edges, edges[1:], strict=False)):
@@ -103,22 +102,29 @@ def _block_sums(block: Any, axis: int, parts: _Parts, check: Any, block_id: Any 
     return _sums(block, axis, groups, weights, check)
 
 
-def find_seasons(samples: Samples, months: tuple[int, ...], quiet: bool = False) -> Seasons:
+def find_seasons(
+    samples: Samples,
+    months: tuple[int, ...],
+    quiet: bool = False,
+    remedy: str = "If the data are seasonal means already, leave season out.",
+) -> Seasons:
     clock = samples.dated("season")
-    counted, which, counts = np.unique(clock.month_counts, return_inverse=True, return_counts=True)
-    lengths = clock.month_lengths(counted)
+    span = max(clock.period.months, 1)  # Samples may be means over several months already.
+    counted, which, counts = np.unique(clock.first_months, return_inverse=True, return_counts=True)
+    lengths = np.sum([clock.month_lengths(counted + i) for i in range(span)], axis=0)
     place = (counted % 12 + 1 - months[0]) % 12
-    wanted = place < len(months)
+    wanted = (place + span <= len(months)) & (place % span == 0)
     last_month = counted + len(months) - 1 - place
     ends, found = np.unique(
         last_month[wanted & _is_whole(clock, lengths, counts)], return_counts=True
     )
-    ends = ends[found == len(months)]
+    ends = ends[found * span == len(months)]
     if not len(ends):
         raise EofkitError(
-            f"The record holds no complete {season_name(months)} season: it has the months "
-            f"{sorted(set(clock.months.tolist()))}, from {clock.describe(0)} to "
-            f"{clock.describe(-1)}. If the data are seasonal means already, leave season out."
+            f"The record holds no complete {season_name(months)} season: it has "
+            f"{f'{span}-month means that start in ' * (span > 1)}the months "
+            f"{sorted(set((counted % 12 + 1).tolist()))}, from {clock.describe(0)} to "
+            f"{clock.describe(-1)}. {remedy}"
         )
     inside = np.setdiff1d(np.arange(ends[0], ends[-1], 12), ends) // 12
     if len(inside) and not quiet:
@@ -130,7 +136,7 @@ def find_seasons(samples: Samples, months: tuple[int, ...], quiet: bool = False)
     groups = np.searchsorted(ends, last_month[which[steps]])
     weights = (lengths / counts)[which[steps]]
     weights /= np.bincount(groups, weights)[groups]
-    return Seasons(steps, groups, weights, _stamped(samples, clock.first_days(ends)))
+    return Seasons(steps, groups, weights, _stamped(samples, clock, ends, len(months)))
 
 
 def _is_whole(clock: Clock, lengths: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -141,14 +147,17 @@ def _is_whole(clock: Clock, lengths: np.ndarray, counts: np.ndarray) -> np.ndarr
     return counts >= np.floor(days / np.median(clock.step_days) + 1e-3)
 
 
-def _stamped(samples: Samples, dates: np.ndarray) -> Samples:
+def _stamped(samples: Samples, clock: Clock, ends: np.ndarray, length: int) -> Samples:
     """Each season stands at the first day of its last month."""
-    time = samples.dims[-1]
+    time, dates = samples.dims[-1], clock.first_days(ends)
     mask = samples.mask.isel({time: np.zeros(len(dates), int)})
     mask = mask.drop_vars([name for name in mask.coords if time in mask[name].dims])
     stamps = dates.astype("datetime64[ns]") if _fits_nanoseconds(dates) else dates
     stamp = xr.Variable(time, stamps, {"standard_name": "time", "axis": "T"})
-    return Samples(mask.assign_coords({time: stamp}), from_dates(dates))
+    seasonal = dataclasses.replace(
+        from_dates(dates), period=Period(length, 0, length - 1), side=clock.side, given=clock.given
+    )
+    return Samples(mask.assign_coords({time: stamp})).timed(seasonal)
 
 
 def _fits_nanoseconds(dates: np.ndarray) -> bool:

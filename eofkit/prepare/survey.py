@@ -68,7 +68,8 @@ def _scan(check: Check, block: np.ndarray, basis: np.ndarray) -> tuple:
     used = np.ones(len(block), bool)
     total = None
     for rows in strips(block):
-        found = _scan_strip(check, block[rows], basis[rows], used[rows])
+        with np.errstate(over="ignore", invalid="ignore"):  # The check below finds the cause.
+            found = _scan_strip(block[rows], basis[rows], used[rows])
         if total is not None:
             merges = np.fmin, np.fmax, np.add, np.add
             found = tuple(
@@ -77,14 +78,14 @@ def _scan(check: Check, block: np.ndarray, basis: np.ndarray) -> tuple:
             )
         total = found
     assert total is not None
+    check(block, extremes=total[:2])
     return (*total, used)
 
 
-def _scan_strip(check: Check, strip: np.ndarray, basis: np.ndarray, used: np.ndarray) -> tuple:
+def _scan_strip(strip: np.ndarray, basis: np.ndarray, used: np.ndarray) -> tuple:
     is_complex = strip.dtype.kind == "c"
     sizes = np.abs(strip) if is_complex else strip
     low, high = np.fmin.reduce(sizes, 0), np.fmax.reduce(sizes, 0)
-    check(strip, extremes=(np.fmin.reduce(low), np.fmax.reduce(high)))
     # Summing departures from a value of the column keeps float32 exact enough at 101325 ± 5.
     shift = strip[0] if is_complex else low
     moments = (basis.T.astype(sizes.dtype) @ (strip - shift)).T + shift[:, None] * basis.sum(0)

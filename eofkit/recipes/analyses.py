@@ -37,7 +37,17 @@ TYPES: dict[str, tuple[int | None, str]] = {
 _FOLLOWING = ("rotate", "regress", "bootstrap")
 _PREPARING = [field.name for field in dataclasses.fields(Options)]
 _PER_FIELD = ("left_options", "right_options", "field_options")
-_MAY_BE_NONE = ("anomaly", "weights", "remove", "season", "base", "lat", "lon", "padding")
+_MAY_BE_NONE = (
+    "anomaly",
+    "weights",
+    "remove",
+    "season",
+    "base",
+    "lat",
+    "lon",
+    "padding",
+    "invalid",
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

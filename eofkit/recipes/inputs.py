@@ -22,11 +22,12 @@ from eofkit.recipes.tables import check_keys, of_type, one_of, texts
 class Input:
     paths: list[Path]
     select: dict[str, Any]
+    grid: Path | None = None
 
     @classmethod
     def parse(cls, given: Any, folder: Path) -> Input:
         table = given if isinstance(given, dict) else {"files": given}
-        check_keys(table, ("files", "select"), ["files"])
+        check_keys(table, ("files", "select", "grid"), ["files"])
         select = of_type("select", table.get("select", {}), dict)
         for value in select.values():
             if isinstance(value, dict):
@@ -37,13 +38,16 @@ class Input:
             plain = (folder / path).exists() or not set(name) & set("*?[")
             # Brackets in the recipe's own folder are no part of a pattern.
             names.append((folder if plain else Path(glob.escape(str(folder)))) / path)
-        return cls(find_paths(names), select)
+        grid = None
+        if "grid" in table:
+            grid = find_paths(folder / Path(of_type("grid", table["grid"], str)).expanduser())[0]
+        return cls(find_paths(names), select, grid)
 
     @cached_property
     def identity(self) -> list[Any]:
         """By content, since copying and syncing can change a file and keep its size and date."""
         digests = []
-        for path in self.paths:
+        for path in [*self.paths, *filter(None, [self.grid])]:
             parts = sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
             for part in parts:
                 with part.open("rb") as file:
@@ -53,7 +57,7 @@ class Input:
 
     @contextmanager
     def opened(self) -> Iterator[xr.Dataset]:
-        with open_dataset(self.paths) as dataset:
+        with open_dataset(self.paths, self.grid) as dataset:
             for dim, value in self.select.items():
                 dataset = _selected(
                     dataset, one_of("dimension", dim, map(str, dataset.dims)), value

@@ -94,7 +94,7 @@ def _likeness_of_pcs(modes: Modes, other: Any) -> tuple[np.ndarray, np.ndarray]:
         raise EofkitError("Give the other PCs as Modes or as a DataArray, not as a Dataset.")
 
     def placed(series: xr.DataArray) -> np.ndarray:
-        return series_at(series, preparation.samples, preparation.season, "Each of " + what)
+        return series_at(series, preparation.samples, "Each of " + what)
 
     theirs = placed(pcs.real) + (1j * placed(pcs.imag) if pcs.dtype.kind == "c" else 0)
     shared = np.isfinite(theirs).all(1) & np.isfinite(modes._factors.pcs).all(1)

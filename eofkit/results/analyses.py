@@ -234,7 +234,9 @@ class Analyses:
 
         return regress(cast("Modes", self), field, lags, level, {"var": var, **options})
 
-    def compare(self, model: Maps, *, remove: Any = None, base: Any = FITTED) -> xr.Dataset:
+    def compare(
+        self, model: Maps, *, remove: Any = None, base: Any = FITTED, stamps: str | None = None
+    ) -> xr.Dataset:
         """How well a model shows these modes, by common basis functions (Lee et al., 2019).
 
         Each member's anomalies from its own climatology are projected on these modes, and then
@@ -248,6 +250,8 @@ class Analyses:
             The time series that the fit removed, for the times of `model`.
         base : (int, int) or None, optional
             Other years for the model's climatology than the fit's.
+        stamps : {"start", "end"}, optional
+            The end of its period at which each mean in `model` is stamped, if nothing else says.
 
         Returns
         -------
@@ -258,4 +262,4 @@ class Analyses:
         """
         from eofkit.results.comparison import compare
 
-        return compare(cast("Modes", self), model, remove, base)
+        return compare(cast("Modes", self), model, remove, base=base, stamps=stamps)

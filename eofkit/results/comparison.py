@@ -21,7 +21,7 @@ from eofkit.results import projection, sampling
 from eofkit.results.modes import Modes, named
 
 
-def compare(modes: Modes, model: Any, remove: Any, base: Any) -> xr.Dataset:
+def compare(modes: Modes, model: Any, remove: Any, **how: Any) -> xr.Dataset:
     modes._require("compare")
     sampling.require_real(modes, "compare")
     if not modes.method.linear:
@@ -37,24 +37,24 @@ def compare(modes: Modes, model: Any, remove: Any, base: Any) -> xr.Dataset:
     dims = matched_layout(modes._preparation, model).sample_dims
     if not dims:
         raise EofkitError("compare() needs a record in time, but this is one map. Use project().")
-    return _over_members(modes, model, remove, base, dims[:-1])
+    return _over_members(modes, model, remove, how, dims[:-1])
 
 
 def _over_members(
-    modes: Modes, model: Any, remove: Any, base: Any, dims: Sequence[Hashable]
+    modes: Modes, model: Any, remove: Any, how: dict[str, Any], dims: Sequence[Hashable]
 ) -> xr.Dataset:
     """Each member has a climatology of its own, as members may be different models."""
     if not dims:
         skill = partial(_skill, modes)
         return repeat(
-            modes._preparation, model, skill, climatology="own", remove=remove, base=base, hold=True
+            modes._preparation, model, skill, climatology="own", remove=remove, hold=True, **how
         )
     dim, members = dims[0], []
     for i in range(model.sizes[dim]):
         member = model.isel({dim: i})
         series = _of_member(remove, member, dim, i)
         member = member.drop_vars([name for name in model.coords if model[name].dims == (dim,)])
-        members.append(_over_members(modes, member, series, base, dims[1:]))
+        members.append(_over_members(modes, member, series, how, dims[1:]))
     joined = xr.concat(members, dim, data_vars="all", coords="minimal", compat="override")
     labels = {name: v.variable for name, v in model.coords.items() if v.dims == (dim,)}
     return joined.assign_coords(labels)

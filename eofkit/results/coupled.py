@@ -173,7 +173,13 @@ class Coupled(Result):
         return analyses.significance(self, data, n_resamples, level, block, seed)
 
     def predict_pcs(
-        self, data: Maps, climatology: str = FITTED, *, remove: Any = None, base: Any = FITTED
+        self,
+        data: Maps,
+        climatology: str = FITTED,
+        *,
+        remove: Any = None,
+        base: Any = FITTED,
+        stamps: str | None = None,
     ) -> xr.DataArray:
         """The right field's PCs, by regression on those of `data`, which is like the left field.
 
@@ -181,7 +187,7 @@ class Coupled(Result):
         `Modes.project`.
         """
         self._pair("prediction")
-        pcs = self.left.project(data, climatology, remove=remove, base=base)
+        pcs = self.left.project(data, climatology, remove=remove, base=base, stamps=stamps)
         return analyses.predicted_pcs(self, pcs)
 
     def predict(
@@ -192,9 +198,10 @@ class Coupled(Result):
         anomalies: bool = False,
         remove: Any = None,
         base: Any = FITTED,
+        stamps: str | None = None,
     ) -> Maps:
         """The right field that `predict_pcs` implies, with its climatology unless `anomalies`."""
-        pcs = self.predict_pcs(data, climatology, remove=remove, base=base)
+        pcs = self.predict_pcs(data, climatology, remove=remove, base=base, stamps=stamps)
         return self.right.reconstruct(pcs=pcs, anomalies=anomalies)
 
     def rotate(

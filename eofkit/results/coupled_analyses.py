@@ -12,6 +12,7 @@ import xarray as xr
 
 from eofkit.checks import check_count, check_probability, check_seed
 from eofkit.errors import EofkitError
+from eofkit.grid.periods import state_period
 from eofkit.grid.samples import find_samples, time_last
 from eofkit.linalg.matrix import Matrix
 from eofkit.methods import shuffling
@@ -107,7 +108,7 @@ def significance(
     for i, (side, field) in enumerate(zip(coupled.fields, data, strict=True)):
         own = side._preparation
         use = partial(shuffling.features_of, side=cast(Side, side.method), count=count)
-        part = pairing.fitted_part(field, own.samples, own.recipe, coupled.lag * (1 if i else -1))
+        part = pairing.fitted_part(field, own, coupled.lag * (1 if i else -1))
         features.append(with_training_problem(own, part, use))
     removed = sorted(len(side._preparation.coefficients) for side in coupled.fields)[-2]
     test = shuffling.shuffle_test(features, count, removed, n_resamples, int(block), seed)
@@ -143,9 +144,9 @@ def predicted_pcs(coupled: Coupled, pcs: xr.DataArray) -> xr.DataArray:
     name = theirs.dims[-1]
     old = [key for key, coord in pcs.coords.items() if coord.dims == dims[-1:]]
     predicted = predicted.drop_vars(old)
-    if not dims:
-        return predicted.assign_coords({name: times[0]})
-    return predicted.rename({dims[-1]: name}).assign_coords({name: times})
+    time = xr.Variable(name, times) if dims else xr.Variable((), times[0])
+    state_period(time, theirs.clock)
+    return predicted.rename(dict.fromkeys(dims[-1:], name)).assign_coords({name: time})
 
 
 def rotated(

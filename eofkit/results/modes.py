@@ -191,7 +191,13 @@ class Modes(Analyses, Result):
         return Plots(self)
 
     def project(
-        self, data: Maps, climatology: str = FITTED, *, remove: Any = None, base: Any = FITTED
+        self,
+        data: Maps,
+        climatology: str = FITTED,
+        *,
+        remove: Any = None,
+        base: Any = FITTED,
+        stamps: str | None = None,
     ) -> xr.DataArray:
         """The PCs of other data, after the same preparation.
 
@@ -208,11 +214,13 @@ class Modes(Analyses, Result):
             The time series that the fit removed, for the times of `data`.
         base : (int, int) or None, optional
             With ``"own"``, other base years than the fit's.
+        stamps : {"start", "end"}, optional
+            The end of its period at which each mean in `data` is stamped, if nothing else says.
         """
         self._require("project")
         samples, pcs = projection.project(
             self._preparation, self._method, self._factors, data,
-            climatology=climatology, remove=remove, base=base,
+            climatology=climatology, remove=remove, base=base, stamps=stamps,
         )  # fmt: skip
         pcs = _like_input(pcs + self._preparation.pc_shift(self._factors.pcs), self._preparation)
         attrs = {"long_name": "Principal component", "units": "1"}
@@ -245,7 +253,8 @@ class Modes(Analyses, Result):
             at = self._positions(pcs["mode"].values if modes is None else modes)
             if absent := set(self._numbers[at].tolist()) - set(pcs["mode"].values.tolist()):
                 raise EofkitError(f"pcs lacks the modes {sorted(absent)}. Ask for fewer modes.")
-            samples, values = reconstruction.rows_of(pcs.sel(mode=self._numbers[at]))
+            pcs = pcs.sel(mode=self._numbers[at])
+            samples, values = reconstruction.rows_of(pcs, self._preparation.samples)
         return reconstruction.reconstruct(
             self._preparation, self._method, self._factors.take(at), samples, values, anomalies
         )

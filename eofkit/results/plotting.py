@@ -88,7 +88,7 @@ class Plots:
         style = Style.parse(options, ("modes", "stipple", "columns"))
         chosen = chosen_modes(self._modes._numbers, modes, page["ax"])
         fields, titles = by_variable(self._modes.sel(chosen), "correlations"), self._titles(chosen)
-        groups = pictures(
+        groups = self._pictures(
             fields, titles, style, as_stipple(stipple), kind="correlation", name="Correlation"
         )
         return compose(arranged(groups, columns), **page)
@@ -119,7 +119,7 @@ class Plots:
         titles = [f"{show.capitalize()} on {self._name(number, 1)}" for number in chosen]
         kind = "correlation" if show == "correlation" else "diverging"
         name = show.capitalize() if kind == show or show in fields else None
-        groups = pictures(fields, titles, style, dots, kind=kind, name=name)
+        groups = self._pictures(fields, titles, style, dots, kind=kind, name=name)
         return compose(arranged(groups, columns), **page)
 
     def pcs(self, modes: Any = None, **options: Any) -> Figure:
@@ -177,9 +177,12 @@ class Plots:
     def _patterns(self, chosen: list[int], style: Style, stipple: Any) -> list[list[Panel]]:
         modes = self._modes.sel(chosen)
         kind = "diverging" if modes.method.flips else "sequential"
-        return pictures(
+        return self._pictures(
             by_variable(modes, "eofs"), self._titles(chosen), style, as_stipple(stipple), kind=kind
         )
+
+    def _pictures(self, *arguments: Any, **options: Any) -> list[list[Panel]]:
+        return pictures(*arguments, fields=self._modes._preparation.space.fields, **options)
 
     def _series(self, chosen: Sequence[int], with_variance: bool) -> list[Panel]:
         pcs, titles = self._modes.pcs, self._titles(chosen, 1)
@@ -294,7 +297,9 @@ class CoupledPlots:
             ]
             own = style.narrowed(data.data_vars, data.dims)
             kind, name = ("correlation", "Correlation") if correlations else ("diverging", None)
-            each.append(pictures(data.sel(mode=chosen), titles, own, dots, kind=kind, name=name))
+            each.append(
+                side.plot._pictures(data.sel(mode=chosen), titles, own, dots, kind=kind, name=name)
+            )
         return [
             [panel for group in groups for panel in group] for groups in zip(*each, strict=True)
         ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,6 +14,7 @@ import xarray as xr
 from eofkit.errors import EofkitError
 from eofkit.grid.axes import coordinates
 from eofkit.grid.labels import labelled, spread
+from eofkit.grid.periods import Hints
 from eofkit.grid.samples import Samples, find_samples, time_last
 from eofkit.grid.space import Field
 from eofkit.linalg.threads import in_shares
@@ -25,10 +27,10 @@ from eofkit.settings import fits_in_memory, memory_budget
 LAZY_FROM = 2**27
 
 
-def rows_of(pcs: xr.DataArray) -> tuple[Samples, np.ndarray]:
+def rows_of(pcs: xr.DataArray, fitted: Samples) -> tuple[Samples, np.ndarray]:
     """Labelled PCs as samples and an n×k array."""
     dims = time_last(pcs, [dim for dim in pcs.dims if dim != "mode"])
-    samples, order = find_samples(pcs, dims)
+    samples, order = find_samples(pcs, dims, None, Hints(like=fitted.clock))
     variable = pcs.variable if order is None else pcs.variable.isel({dims[-1]: order})
     return samples, variable.transpose(*dims, "mode").values.reshape(len(samples), -1)
 
@@ -52,10 +54,9 @@ def reconstruct(
     evaluate = partial(_evaluate, method.finish, count, preparation.dtype)
     fields = []
     for field, at in preparation.space.parts():
-        values = _product(
-            evaluate, left, spread(right[:, at], field.mask.values), preparation.dtype
-        )
-        fields.append(_labelled(values, samples, field, anomalies))
+        maps, mask = field.as_input(spread(right[:, at], field.mask.values))
+        values = _product(evaluate, left, maps, preparation.dtype)
+        fields.append(_labelled(values, samples, dataclasses.replace(field, mask=mask), anomalies))
     return preparation.space.gather(fields)
 
 
@@ -64,7 +65,7 @@ def _removed(preparation: Preparation, samples: Samples) -> tuple[np.ndarray, np
     means, rows = preparation.global_means, np.zeros(len(samples), int)
     if preparation.series.size or preparation.amplitudes.size or means is not None:
         rows = _fitted_rows(preparation.samples, samples)
-    preparation.design.check_reach(samples)
+    samples = preparation.placed(samples)
 
     def at_rows(values: np.ndarray) -> np.ndarray:
         return np.where(rows[:, None] < 0, np.nan, values[rows])

@@ -11,13 +11,16 @@ import xarray as xr
 
 from eofkit.checks import check_probability
 from eofkit.errors import EofkitError, listed
-from eofkit.grid.clock import MONTH, YEAR, common_times
+from eofkit.grid.clock import MONTH, YEAR
 from eofkit.grid.fields import choose_fields
-from eofkit.grid.samples import Samples, find_samples, sample_dims, time_dim
+from eofkit.grid.interpretation import Interpretation
+from eofkit.grid.samples import Samples, time_dim
+from eofkit.grid.time_matching import common_times
 from eofkit.linalg.matrix import Matrix
 from eofkit.linalg.threads import serial_blas
 from eofkit.prepare import baseline
 from eofkit.prepare.fitted import Preparation
+from eofkit.prepare.layout import interpreted
 from eofkit.prepare.options import Options
 from eofkit.prepare.pipeline import prepare
 from eofkit.prepare.survey import time_basis
@@ -64,7 +67,7 @@ def _checked_lags(lags: Any) -> list[int]:
 
 def _as_fitted(
     fitted: Preparation, field: Any, given: dict[str, Any], reach: int
-) -> tuple[xr.Dataset, Options]:
+) -> tuple[Interpretation, Options]:
     """The times of the field that matter, and options that treat it as the fitted data were."""
     if idle := [name for name in _WITHOUT_MEANING if name in given]:
         raise EofkitError(f"{idle[0]} makes no difference to a regression map. Leave it out.")
@@ -79,17 +82,20 @@ def _as_fitted(
             "would count once for each member. Regress a field that has the same members."
         )
     time = last if last in array.dims else time_dim(array)
-    dims = sample_dims(array, options.dim or (None if time is None else [*members, time]))
+    options = dataclasses.replace(
+        options, dim=options.dim or (None if time is None else [*members, time])
+    )
+    read = interpreted(field, options, like=fitted.samples.clock)
+    samples, dims = read.samples, read.samples.dims
     if set(dims[:-1]) != set(members):
         raise EofkitError(
             f"The samples of the PCs run along {listed(fitted.samples.dims)}, and those of "
             f"{array.name} along {listed(dims)}. Leave dim out, or name the matching dimensions."
         )
-    samples, order = find_samples(array, dims, dataset)
     mine, theirs = fitted.samples.clock, samples.clock
     is_seasonal = theirs is not None and (theirs.stamps is None or theirs.resolution >= YEAR)
     defaults = {
-        "season": None if is_seasonal else fitted.season,
+        "season": None if is_seasonal else mine and mine.season,
         "anomaly": "mean" if is_seasonal else fitted.recipe["anomaly"],
         "detrend": fitted.recipe["detrend"],
         # Filled values would pass for observations in the tests, so only "drop" carries over.
@@ -105,12 +111,8 @@ def _as_fitted(
         at = np.flatnonzero(near <= np.ptp(mine.elapsed) / 2 + margin)
         if not len(at):
             raise _too_few_times(0, 0, fitted.samples, samples)
-        cut = slice(at[0], at[-1] + 1) if order is None else order[at]
-        dataset = dataset.isel({dims[-1]: cut})
-    return dataset, dataclasses.replace(
-        options, var=options.var or names[0], dim=dims, weights=None,
-        anomaly=options.anomaly or "mean",
-    )  # fmt: skip
+        read = read.at({dims[-1]: at})
+    return read, dataclasses.replace(options, weights=None, anomaly=options.anomaly or "mean")
 
 
 def _too_few_times(count: int, lag: int, *both: Samples) -> EofkitError:

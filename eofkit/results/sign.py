@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from eofkit.errors import EofkitError
-from eofkit.grid.geography import cells_at, describe_point, locate
+from eofkit.grid.geography import cells_at, describe_point
 from eofkit.grid.region import describe_extent
 from eofkit.methods.base import Factors
 from eofkit.prepare.fitted import Preparation
@@ -79,7 +79,7 @@ def _at_point(pattern: np.ndarray, preparation: Preparation, lat: float, lon: fl
     found = cells_at(field.mask, lat, lon)
     cells = found[field.mask.values]
     if not cells.any():
-        extent = describe_extent(locate(field.mask))
+        extent = describe_extent(field.geography)
         cause = "is masked, or outside the region" if found.any() else f"lies outside {extent}"
         raise EofkitError(
             f"The sign point {describe_point(lat, lon)} {cause}. Choose a point where "
@@ -89,7 +89,7 @@ def _at_point(pattern: np.ndarray, preparation: Preparation, lat: float, lon: fl
 
 
 def _covariance(pc: np.ndarray, preparation: Preparation, rule: Any) -> Any:
-    series = series_at(rule, preparation.samples, preparation.season, "The sign series")
+    series = series_at(rule, preparation.samples, "The sign series")
     both = np.isfinite(series).all(1) & np.isfinite(pc)
     if series.shape[1] != 1 or both.sum() < 3:
         raise EofkitError(

@@ -21,7 +21,8 @@ import xarray as xr
 from _eofkit_launcher import __version__
 from eofkit.errors import EofkitError
 from eofkit.grid.axes import coordinates
-from eofkit.grid.clock import Clock
+from eofkit.grid.clock import Clock, Period
+from eofkit.grid.region import Unwrapped
 from eofkit.grid.samples import Samples
 from eofkit.grid.space import Field, Space
 from eofkit.methods import method_class
@@ -121,7 +122,9 @@ def pack_preparation(packer: Packer, preparation: Preparation) -> dict[str, Any]
         "samples": packer.mask("samples", samples.mask),
         "combined": space.combined,
         "fields": [
-            packer.pack(field, skip=("mask",)) | {"mask": packer.mask(f"cells_{i}", field.mask)}
+            packer.pack(field, f"field_{i}_", skip=("mask", "unwrapped"))
+            | {"unwrapped": field.unwrapped and packer.value(f"lon_{i}", field.unwrapped._asdict())}
+            | {"mask": packer.mask(f"cells_{i}", field.mask)}
             for i, field in enumerate(space.fields)
         ],
     }
@@ -129,18 +132,29 @@ def pack_preparation(packer: Packer, preparation: Preparation) -> dict[str, Any]
 
 def unpack_preparation(unpacker: Unpacker, saved: dict[str, Any]) -> Preparation:
     fields = [
-        Field(f["name"], f["attrs"], unpacker.mask(f["mask"]), tuple(f["dims"]), f["weighting"])
+        Field(
+            f["name"],
+            f["attrs"],
+            unpacker.mask(f["mask"]),
+            tuple(f["dims"]),
+            f["weighting"],
+            Unwrapped(**unpacker.unpack(f["unwrapped"])) if f.get("unwrapped") else None,
+            unpacker.unpack(f.get("vertices")),
+        )
         for f in saved["fields"]
     ]
     clock = None if saved["clock"] is None else Clock(**unpacker.unpack(saved["clock"]))
+    clock = clock and dataclasses.replace(clock, period=Period(*clock.period))
+    mask = unpacker.mask(saved["samples"])
     design = {k: tuple(v) if isinstance(v, list) else v for k, v in saved["design"].items()}
     arrays = unpacker.unpack(saved["arrays"])
     return Preparation(
         space=Space(tuple(fields), saved["combined"]),
-        samples=Samples(unpacker.mask(saved["samples"]), clock),
+        samples=Samples(mask) if clock is None else Samples(mask).timed(clock),
         design=Design(**design),  # type: ignore[arg-type]
         dtype=np.dtype(saved["dtype"]),
-        **arrays | {"notes": tuple(arrays["notes"])},
+        **arrays
+        | {"notes": tuple(arrays["notes"]), "recipe": {"invalid": "auto"} | arrays["recipe"]},
     )
 
 
