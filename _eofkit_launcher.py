@@ -14,7 +14,7 @@ COMMANDS = {
     "index": "compute a named climate index, such as nao",
     "fill": "fill the gaps in a field from its EOFs",
     "figures": "regenerate the figures of a TOML recipe",
-    "info": "show the fields, axes, calendar, areas and gaps that a fit would use",
+    "info": "show how a fit would read the times, geography and values, and why",
 }
 
 

@@ -1,6 +1,7 @@
 """Maps show each value where it belongs, on every kind of grid."""
 
 import cartopy.crs as ccrs
+import grids
 import matplotlib.pyplot as plt
 import numpy as np
 import pyproj
@@ -260,3 +261,28 @@ def test_levels_are_round_and_centred_on_zero(power, seed):
     assert f"{step:.3e}"[:5] in ("1.000", "2.000", "2.500", "5.000")
     assert 9 <= len(scale.levels) <= 19
     assert scale.levels[-1] >= values.max() * (1 - 1e-6) or scale.extend == "both"
+
+
+def test_the_faces_of_a_cubed_sphere_are_drawn_on_one_map():
+    lat, lon, _ = grids.cubed_sphere(24)
+    dims, corner = ("nf", "y", "x"), (35.3, 135)  # Where three faces meet.
+    pattern = xr.DataArray(
+        bump(lat, lon, corner, 12), {"lat": (dims, lat), "lon": (dims, lon)}, dims
+    )
+    figure = in_time(pattern).eof.fit().plot.maps()
+    (ax,) = [ax for ax in figure.axes if hasattr(ax, "projection")]
+    np.testing.assert_allclose(red_places(figure, ax).mean(0), position(ax, *corner), atol=3)
+
+
+def test_a_mesh_with_vertices_is_drawn_as_its_own_cells():
+    # Two long triangles, whose centres would divide the ground along another line.
+    lat, lon = np.array([[0, 0, 10], [0, 10, 10]]), np.array([[0, 40, 0], [40, 40, 0]])
+    coords = {"lat": ("cell", lat.mean(1)), "lon": ("cell", lon.mean(1))}
+    data = in_time(xr.DataArray([1.0, -1], coords, "cell")).to_dataset()
+    data = data.assign(lat_bnds=(("cell", "nv"), lat), lon_bnds=(("cell", "nv"), lon))
+    figure = eofkit.load(data.eof.fit(sign={1: (3, 13, "+")}).to_dataset()).plot.maps()
+    ax, image = figure.axes[0], pixels(figure)
+    for place, is_red in (((1.2, 28), True), ((9.2, 12), False)):
+        x, y = position(ax, *place).astype(int)
+        red, _, blue = image[y, x]
+        assert red - blue > 0.15 if is_red else blue - red > 0.15

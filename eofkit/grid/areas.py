@@ -206,7 +206,7 @@ def _of_points(field: Input) -> Areas:
         faces = list(zip(*(v.reshape(-1, *lat.shape[-2:]) for v in (lat, lon)), strict=True))
         if all(sphere.is_smooth(*face) for face in faces):
             values = np.reshape([sphere.curvilinear_areas(*face) for face in faces], lat.shape)
-            if np.nansum(values * (1 if lat.ndim > 2 else ~sphere.halo(lat, lon))) < 4.6 * np.pi:
+            if np.nansum(values) < 5 * np.pi:  # The sphere, and a halo.
                 rule, evidence = "area, from the coordinates", "they form a smooth grid"
                 return Areas(xr.Variable(sizes, values), rule, evidence)
     if lat.ndim == 1 and (role(geography.dims[0]) == "mesh" or "mesh" in field.array.attrs):

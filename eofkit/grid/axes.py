@@ -143,4 +143,4 @@ def holds_dates(variable: xr.Variable) -> bool:
 def without_time(variable: xr.Variable, dataset: xr.Dataset) -> xr.Variable:
     """A part of the grid, without the time axis that a model, or joining files, has given it."""
     times = [dim for dim in variable.dims if dim_role(dataset, dim) == "time"]
-    return variable.isel(dict.fromkeys(times, 0)).to_base_variable()
+    return (variable.isel(dict.fromkeys(times, 0)) if times else variable).to_base_variable()

@@ -48,6 +48,13 @@ def _assembled(
     return xr.DataArray(variable, coords, name=name, indexes=kept, fastpath=True)
 
 
+def with_coords(array: xr.DataArray, added: Mapping[Hashable, xr.Variable]) -> xr.DataArray:
+    """As ``assign_coords``, for coordinates that are known to fit."""
+    coords = dict(coordinates(array)) | dict(added)
+    indexes = {key: index for key, index in array.xindexes.items() if key not in added}
+    return _assembled(array.variable.copy(deep=False), coords, indexes, array.name)
+
+
 def spread(values: np.ndarray, mask: np.ndarray, fill: Any = np.nan) -> np.ndarray:
     """A new array, with the last axis of `values` laid out over the True places of `mask`."""
     if values.shape[-1] == mask.size:

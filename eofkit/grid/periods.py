@@ -69,12 +69,17 @@ def read_clock(
     return dataclasses.replace(clock, **finding._asdict())
 
 
-def state_period(time: xr.Variable, clock: Clock) -> None:
-    """Mark a result's own time coordinate, so that `read_clock` finds the same periods again."""
+def with_period(time: xr.Variable, clock: Clock) -> xr.Variable:
+    """A result's time coordinate, from which `read_clock` finds the same periods again."""
+    needed = clock.doubt or clock.period.at_end or clock.period.months > 1
+    if not needed and not {"bounds", ATTRIBUTE} & time.attrs.keys():
+        return time
+    time = time.copy(deep=False)
     time.attrs = {k: v for k, v in time.attrs.items() if k not in ("bounds", ATTRIBUTE)}
-    if clock.doubt or clock.period.at_end or clock.period.months > 1:
+    if needed:
         time.attrs[ATTRIBUTE] = _IN_DOUBT if clock.doubt else str(clock.period)
         time.encoding = {"_FillValue": None}  # Not empty: see `_is_resampled`.
+    return time
 
 
 def _labels(name: Hashable, time: xr.Variable) -> Clock | None:
@@ -128,11 +133,12 @@ def _from_bounds(
     pairs = [dim for dim in bounds.dims if dim not in time.dims and bounds.sizes[dim] == 2]
     if not pairs:
         return None
-    bounds = bounds.transpose(..., *time.dims, pairs[-1])
+    axes = bounds.get_axis_num([*time.dims, pairs[-1]])
+    values = np.moveaxis(bounds.values, axes, range(-len(axes), 0)).reshape(-1, len(clock), 2)
     # The first and last periods of a run are often cut short.
     margin = int(len(clock) > 2)
     at = np.unique(np.linspace(margin, len(clock) - 1 - margin, _SAMPLED).astype(int))
-    edges = xr.Variable("edge", bounds.values.reshape(-1, len(clock), 2)[0, at].ravel())
+    edges = xr.Variable("edge", values[0, at].ravel())
     if edges.dtype.kind in "iuf":
         edges.attrs = {k: attribute(bounds, k) or attribute(time, k) for k in ("units", "calendar")}
     try:

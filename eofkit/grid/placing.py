@@ -12,6 +12,7 @@ import xarray as xr
 from eofkit.errors import EofkitError
 from eofkit.grid.axes import attribute, coordinates, role, role_and_evidence
 from eofkit.grid.geography import Geography, locate, unplaced
+from eofkit.grid.labels import with_coords
 from eofkit.grid.mappings import find_mapping, from_mapping
 
 _TIMES_COMPARED = 12
@@ -43,8 +44,10 @@ def place(dataset: xr.Dataset, name: Hashable, samples: Sequence[Hashable]) -> P
     mapping = find_mapping(dataset, array)
     if mapping is not None:
         extra[mapping] = xr.Variable((), np.int32(0), dataset.variables[mapping].attrs)
-        array = array.assign_attrs(grid_mapping=mapping)
-    array = array.assign_coords(extra) if extra else array
+    if extra:
+        array = with_coords(array, extra)
+    if mapping is not None:
+        array.attrs = array.attrs | {"grid_mapping": mapping}
     if moving:
         return Placed(
             array.drop_vars([key for key in extra if key != mapping]),

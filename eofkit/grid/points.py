@@ -185,7 +185,7 @@ def voronoi_areas(lat: np.ndarray, lon: np.ndarray) -> np.ndarray | None:
         if rim.all():
             cells = spacing**2
         elif rim.any():
-            counts = [*range(1, min(3, np.count_nonzero(~rim)) + 1)]
+            counts = [*range(1, min(3, int((~rim).sum())) + 1)]
             nearest = KDTree(points[~rim]).query(points[rim], k=counts)[1]
             cells[rim] = cells[~rim][nearest].mean(1)
     areas = np.zeros(lat.size)

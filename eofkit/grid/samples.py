@@ -15,7 +15,7 @@ from eofkit.grid.axes import attribute, coordinates, dim_role, holds_dates, role
 from eofkit.grid.calendars import is_encoded_time
 from eofkit.grid.clock import MONTH, Clock
 from eofkit.grid.labels import blank, labelled, spread
-from eofkit.grid.periods import Hints, read_clock, state_period
+from eofkit.grid.periods import Hints, read_clock, with_period
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -60,8 +60,13 @@ class Samples:
         name = time_name(self.mask, self.dims[-1] if self.dims else None)
         if name is None or clock.stamps is None:
             return Samples(self.mask, clock)
+        time = coordinates(self.mask)[name]
+        stated = with_period(time, clock)
+        if stated is time:
+            return Samples(self.mask, clock)
         mask = self.mask.copy(deep=False)
-        state_period(coordinates(mask)[name], clock)
+        own = coordinates(mask)[name]
+        own.attrs, own.encoding = stated.attrs, stated.encoding
         return Samples(mask, clock)
 
     def placed_like(self, fitted: Samples) -> Samples:

@@ -152,8 +152,8 @@ def is_smooth(lat: np.ndarray, lon: np.ndarray) -> bool:
     """Whether cells that adjoin in a 2-D array adjoin on the Earth, judged on a sample of them."""
     if min(lat.shape) < 3:
         return True
-    rng = np.random.default_rng(0)
-    rows, columns = (rng.integers(1, size - 1, 48) for size in lat.shape)
+    spread = np.outer([0.7549, 0.5698], np.arange(48)) % 1  # Evenly, with no pattern.
+    rows, columns = (1 + spread * (np.array(lat.shape)[:, None] - 2)).astype(int)
     at = rows + np.array([[0], [-1], [0], [1], [0]]), columns + np.array([[0], [0], [-1], [0], [1]])
     centres, *around = unit_vectors(lat[at], lon[at])
     before, after = centres - np.array(around[:2]), np.array(around[2:]) - centres
@@ -171,7 +171,9 @@ def halo(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
     repeated = np.zeros(lat.shape, bool)
     for lats, lons, marks in ((lat, lon, repeated), (lat.T, lon.T, repeated.T)):
         for width in (1, 2):
+            if len(lats) <= 2 * width or (np.abs(lats[:width] - lats[-width:]) > 1e-3).any():
+                continue
             ends = [unit_vectors(lats[s], lons[s]) for s in (slice(width), slice(-width, None))]
-            if len(lats) > 2 * width and np.allclose(ends[0], ends[1], rtol=0, atol=1e-6):
+            if np.allclose(ends[0], ends[1], rtol=0, atol=1e-6):
                 marks[-width:] = True
     return repeated

@@ -57,7 +57,7 @@ class Validity:
         """`values`, or a floating-point copy with NaN for the invalid ones."""
         if not self.declares:
             return values
-        return np.where(self.invalid(values), np.float32("nan"), values)
+        return np.where(self.invalid(values.real), np.float32("nan"), values)
 
     def _margin(self, value: float) -> float:
         return max(self.slack, 2e-7 * abs(value)) if math.isfinite(value) else 0.0

@@ -61,7 +61,8 @@ def cell_bounds(
         if key in dataset.variables:
             bounds = without_time(dataset.variables[key], dataset)
             if bounds.ndim == len(dims) + 1 and set(dims) < set(bounds.dims):
-                return to_degrees(bounds.transpose(*dims, ...).values, coordinate)
+                values = np.moveaxis(bounds.values, bounds.get_axis_num(dims), range(len(dims)))
+                return to_degrees(values, coordinate)
     return None
 
 

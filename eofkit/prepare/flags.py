@@ -71,6 +71,10 @@ def find(tally: Tally, zero_is_natural: bool, *, partial: bool = False) -> Flags
         return None
     if size <= KEPT and all(map(is_customary, values)):
         return Flags(values.tolist(), float(values[0]), np.nan, np.nan)
+    if size > 2 * KEPT + 1 and not values[0] < 0 <= values[KEPT]:
+        widest = max(values[KEPT] - values[0], values[-1] - values[-KEPT - 1])
+        if widest <= _FAR * (values[-KEPT - 1] - values[KEPT]):
+            return None
     # Try every way to take some values off each end, and keep the most that are flags.
     most = min(KEPT, size - 1)
     lows, highs = np.mgrid[: most + 1, : most + 1].reshape(2, -1)

@@ -120,10 +120,11 @@ def settle(raw: Matrix, screen: Screen, samples: Samples, field: Field) -> Verdi
         why = ", ".join(filter(None, [stated.evidence, "the invalid option" * bool(screen.given)]))
         notes.append(f"{count:,} values of {field.name} are invalid by {why}, so they are missing.")
     found = flags.find(tally, screen.zero_is_natural) if screen.seeks_flags else None
-    if found is None:
+    if found is None or (found.value == 0 and raw.dtype.kind == "c"):
         return Verdict(validity, notes)
     count, place, is_constant = _occurrences(raw, found.value, samples, field)
-    if is_constant and 0 < found.value < found.low and not flags.is_customary(found.value):
+    is_small = found.value and -1 < found.value < max(found.low, 1)
+    if is_constant and is_small and not flags.is_customary(found.value):
         return Verdict(validity, notes)  # Cells that stay at a small value are merely constant.
     if is_constant and found.value == 0:
         notes.append(

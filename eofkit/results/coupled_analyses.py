@@ -12,7 +12,7 @@ import xarray as xr
 
 from eofkit.checks import check_count, check_probability, check_seed
 from eofkit.errors import EofkitError
-from eofkit.grid.periods import state_period
+from eofkit.grid.periods import with_period
 from eofkit.grid.samples import find_samples, time_last
 from eofkit.linalg.matrix import Matrix
 from eofkit.methods import shuffling
@@ -144,8 +144,9 @@ def predicted_pcs(coupled: Coupled, pcs: xr.DataArray) -> xr.DataArray:
     name = theirs.dims[-1]
     old = [key for key, coord in pcs.coords.items() if coord.dims == dims[-1:]]
     predicted = predicted.drop_vars(old)
-    time = xr.Variable(name, times) if dims else xr.Variable((), times[0])
-    state_period(time, theirs.clock)
+    time = with_period(
+        xr.Variable(name, times) if dims else xr.Variable((), times[0]), theirs.clock
+    )
     return predicted.rename(dict.fromkeys(dims[-1:], name)).assign_coords({name: time})
 
 

@@ -45,6 +45,8 @@ def preparation_facts(preparation: Preparation) -> list[tuple[str, str]]:
         **{key: recipe[key] for key in ("detrend", "remove", "standardize")},
         "balance": recipe["balance"] and len(preparation.space.fields) > 1,
         "missing": recipe["missing"] != "raise" and recipe["missing"],
+        "invalid": recipe["invalid"] != "auto" and (recipe["invalid"] or "none"),
+        "stamps": recipe.get("stamps"),
     }
     shown |= {"anomaly": recipe["anomaly"]} | {key: value for key, value in steps.items() if value}
     facts.append(("recipe", ", ".join(f"{key}={value!r}" for key, value in shown.items())))

@@ -154,7 +154,10 @@ def unpack_preparation(unpacker: Unpacker, saved: dict[str, Any]) -> Preparation
         design=Design(**design),  # type: ignore[arg-type]
         dtype=np.dtype(saved["dtype"]),
         **arrays
-        | {"notes": tuple(arrays["notes"]), "recipe": {"invalid": "auto"} | arrays["recipe"]},
+        | {
+            "notes": tuple(arrays["notes"]),
+            "recipe": arrays["recipe"] | {"invalid": arrays["recipe"].get("invalid", "auto")},
+        },
     )
 
 
