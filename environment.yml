@@ -19,7 +19,6 @@ dependencies:
   - pyproj
   - pytest
   - pytest-xdist
-  - scikit-learn>=1.6
   - scipy>=1.14
   - threadpoolctl
   - tqdm

@@ -32,11 +32,50 @@ KINDS = {
     "gamma": lambda: SMALL.eof.fit("w", method="gamma", n_modes=2),
     "local": lambda: SMALL.isel(time=0).eof.gwpca(["u", "v"], bandwidth=2000, n_modes=1),
 }
+LATER = WINDS.isel(time=slice(23, 50), lat=slice(3, 6), lon=slice(4))
+LATER["w"] = np.hypot(LATER.u, LATER.v)
+SERIES = WINDS.v[:, 0, 9].reset_coords(drop=True)
+
+
+def end_stamped(data):
+    starts = data.time.values.astype("datetime64[M]")
+    edges = np.c_[starts, starts + 1].astype("datetime64[ns]")
+    late = data.assign_coords(time=("time", edges[:, 1], {"bounds": "time_bnds"}))
+    return late.assign(time_bnds=(("time", "nbnd"), edges))
+
+
+MORE = {
+    "seasonal": lambda: SMALL.eof.fit("u", season="DJF", remove=SERIES, n_modes=1),
+    "end_stamped": lambda: end_stamped(SMALL).eof.fit("u", anomaly="harmonic", n_modes=2),
+    "lagged": lambda: SMALL.u.eof.cca(SMALL.v, lag=2, anomaly="monthly", detrend=1, n_modes=2),
+}
+
+
+def answers(kind, result):
+    """What users compute from a result, as plain arrays."""
+    if kind == "local":
+        return {"scores": result.scores.values, "loadings": result.eigenvectors.values}
+    later = end_stamped(LATER) if kind == "end_stamped" else LATER
+    again = {"remove": SERIES} if kind == "seasonal" else {}
+    found = {}
+    for i, modes in enumerate(getattr(result, "fields", [result])):
+        found[f"pcs {i}"], found[f"project {i}"] = modes.pcs, modes.project(later, **again)
+        found[f"field {i}"] = modes.reconstruct().isel(time=slice(None, None, 9))
+    if len(getattr(result, "fields", [])) == 2:
+        found["predict"] = result.predict(later)
+        found["predicted times"] = found["predict"].time.astype("datetime64[s]").astype(float)
+        found["p"] = result.heterogeneous()[0].p_value
+        found["fraction"] = result.squared_covariance_fraction
+    return {
+        k: (v.to_dataarray() if isinstance(v, xr.Dataset) else v).values for k, v in found.items()
+    }
+
+
 SAVED = sorted(FOLDER.glob("*.nc"))
 
 
 def test_every_kind_is_kept_in_the_current_format():
-    assert {f"{kind}-{FORMAT_VERSION}.nc" for kind in KINDS} <= {path.name for path in SAVED}
+    assert {f"{kind}-{FORMAT_VERSION}.nc" for kind in KINDS | MORE} <= {path.name for path in SAVED}
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: path.name)
@@ -47,6 +86,8 @@ def test_a_saved_result_loads_whole(path):
     for name in [name for name in stored.data_vars if is_current or "fit_" not in name]:
         xr.testing.assert_allclose(again[name], stored[name])
     assert "eofkit" in repr(result)
+    if path.stem[:-2] in MORE:
+        return
     for modes in getattr(result, "fields", [result] * isinstance(result, eofkit.Modes)):
         np.testing.assert_allclose(
             modes.project(SMALL), modes.pcs, atol=2e-2 if "robust" in path.name else 1e-4
@@ -56,7 +97,44 @@ def test_a_saved_result_loads_whole(path):
         assert xr.corr(rebuilt, SMALL[rebuilt.name]) > 0.8
 
 
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: path.name)
+def test_a_saved_result_gives_the_answers_that_the_first_release_gave(path):
+    """answers-1.npz holds what `answers` gave under eofkit 0.1.0."""
+    kind, loaded = path.stem[:-2], eofkit.load(path)
+    # The files of later formats are new fits, and iterative methods do not repeat exactly.
+    tolerance = 1e-5 if path.stem.endswith("-1") else 1e-3
+    with np.load(FOLDER / "answers-1.npz") as expected:
+        for result in (loaded, eofkit.load(loaded.to_dataset())):
+            for name, values in answers(kind, result).items():
+                np.testing.assert_allclose(
+                    values, expected[f"{kind} {name}"], 0, tolerance, True, name
+                )
+
+
+def test_the_periods_of_format_1_are_restored():
+    modes = eofkit.load(FOLDER / "end_stamped-1.nc")
+    xr.testing.assert_allclose(modes.reconstruct(pcs=modes.pcs[3:9]), modes.reconstruct()[3:9])
+    winters = eofkit.load(FOLDER / "seasonal-1.nc")
+    assert winters.pcs.time.eofkit_period == "3 months, stamped in month 3"
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda saved: saved.isel(lat=slice(None, None, -1)),
+        lambda saved: saved.isel(time=slice(None, None, -1)),
+        lambda saved: saved.transpose(..., "lon", "lat"),
+        lambda saved: saved.sel(mode=[1]),
+        lambda saved: saved.assign(pcs=-saved.pcs),
+        lambda saved: saved.assign_attrs(eofkit_state='{"times": 5}'),
+    ],
+)
+def test_an_edited_file_of_format_1_is_refused(edit):
+    with pytest.raises(eofkit.EofkitError, match="has been changed"):
+        eofkit.load(edit(xr.load_dataset(FOLDER / "modes-1.nc")))
+
+
 if __name__ == "__main__":
-    for kind, fit in KINDS.items():
+    for kind, fit in (KINDS | MORE).items():
         if not (target := FOLDER / f"{kind}-{FORMAT_VERSION}.nc").exists():
             fit().save(target)

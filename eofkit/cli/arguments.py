@@ -11,11 +11,12 @@ from typing import Any
 
 import xarray as xr
 
-from eofkit.atomic import check_writable
 from eofkit.errors import EofkitError
 from eofkit.files.opening import find_paths, open_dataset
 from eofkit.linalg.svd import SOLVERS
 from eofkit.methods import REGISTRY
+from eofkit.outputs.drafts import check_target
+from eofkit.outputs.kinds import FIGURE, Kind, kind_of_result
 from eofkit.prepare.options import Options
 
 
@@ -67,8 +68,17 @@ def add_fit_arguments(parser: argparse.ArgumentParser, modes: str) -> None:
 
 
 def add_outputs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE.nc", help="save the result")
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="save the result (.nc) or its PCs (.csv)"
+    )
     parser.add_argument("--figure", type=Path, metavar="FILE.png", help="draw it: PNG, PDF or SVG")
+    add_overwrite(parser)
+
+
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace files that are not earlier outputs too"
+    )
 
 
 def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -92,33 +102,41 @@ def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
     return given
 
 
-def check_outputs(arguments: argparse.Namespace) -> None:
-    """Refuse, before any work, outputs that cannot be written or would replace an input."""
-    taken = {path.resolve(): "an input" for path in input_paths(arguments)}
-    figure = getattr(arguments, "figure", None)
-    if figure is not None:
+def check_outputs(arguments: argparse.Namespace, kind: Kind | None = None) -> None:
+    """Refuse, before any work, outputs that cannot be written or would replace something else.
+
+    `kind` is that of the main output, unless it is a result.
+    """
+    outputs = []
+    if arguments.output is not None:
+        outputs.append((arguments.output, kind or kind_of_result(arguments.output)))
+    if (figure := getattr(arguments, "figure", None)) is not None:
         from eofkit.plot.saving import file_type
 
         file_type(figure)
-    for path in filter(None, (arguments.output, figure)):
-        target = check_writable(path)
-        if target in taken:
+        outputs.append((figure, FIGURE))
+    inputs = [path.resolve() for path in input_paths(arguments)]
+    for path, own_kind in outputs:
+        target = path.expanduser().resolve()
+        if target in inputs and not arguments.overwrite:
+            raise EofkitError(f"Cannot write {path}: it is also an input. Choose another name.")
+        for store in set(inputs) & set(target.parents):
             raise EofkitError(
-                f"Cannot write {path}: it is also {taken[target]}. Choose another name."
+                f"Cannot write {path}: it is inside the input {store}. Choose another folder."
             )
-        taken[target] = "the other output"
+        check_target(path, own_kind, arguments.overwrite)
 
 
 def write_outputs(result: Any, arguments: argparse.Namespace) -> None:
-    print(result)
+    print(result, flush=True)
     if arguments.output:
-        result.save(arguments.output)
+        result.save(arguments.output, overwrite=arguments.overwrite)
         print(f"Wrote {arguments.output}")
     if arguments.figure:
         from eofkit.plot.saving import save_figure, use_files_only
 
         use_files_only()
-        save_figure(result.plot(), arguments.figure)
+        save_figure(result.plot(), arguments.figure, overwrite=arguments.overwrite)
         print(f"Wrote {arguments.figure}")
 
 
@@ -129,12 +147,14 @@ def as_flags(message: str, parser: argparse.ArgumentParser) -> str:
         name = "--modes" if found[1] == "n_modes" else f"--{found[1]}"
         if name not in parser._option_string_actions:
             return found[0]
+        if found[2] == "True":
+            return name
         words = re.findall(r"[^\s,()'\"]+", found[2] or "")
         joined = ("," if found[1] in ("dim", "var", "season", "invalid") else " ").join(words)
         # argparse would take "-999,-888" or "-1e+34" for a flag.
         between = "=" if found[1] == "invalid" and joined.startswith("-") else " "
         return f"{name}{between}{'none' if joined == 'None' else joined}".strip()
 
-    value = r"\([^()]*\)|\"[^\"]*\"|'[^']*'|None|-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
+    value = r"\([^()]*\)|\"[^\"]*\"|'[^']*'|None|True|-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
     message = message.replace('eofkit.open_dataset(path, grid="mesh.nc")', 'grid="mesh.nc"')
     return re.sub(rf"(?<![\w(.])(\w+)=({value})?", flag, message)

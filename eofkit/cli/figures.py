@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from eofkit.cli import arguments as shared
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -13,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, metavar="DIR", help="the folder for the figures"
     )
+    shared.add_overwrite(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -20,4 +23,4 @@ def run(arguments: argparse.Namespace) -> None:
     from eofkit.recipes import make_figures
 
     use_files_only()
-    make_figures(arguments.recipe, arguments.output, report=print)
+    make_figures(arguments.recipe, arguments.output, overwrite=arguments.overwrite, report=print)

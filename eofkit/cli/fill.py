@@ -8,11 +8,11 @@ from pathlib import Path
 import xarray as xr
 
 from eofkit.cli import arguments as shared
-from eofkit.errors import EofkitError
 from eofkit.filling import OPTIONS, fill
 from eofkit.grid.fields import choose_fields
+from eofkit.outputs.kinds import FILLED, require_netcdf
+from eofkit.outputs.netcdf import write_netcdf
 from eofkit.prepare.imputation import describe_error, describe_fill
-from eofkit.results.result import write
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", type=Path, metavar="FILE.nc", required=True,
         help="the input's variables, with the gaps filled",
     )  # fmt: skip
+    shared.add_overwrite(parser)
     parser.add_argument(
         "--modes", dest="n_modes", type=int, metavar="N",
         help="a count (default: chosen by cross-validation)",
@@ -30,19 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    shared.check_outputs(arguments)
-    for store in shared.input_paths(arguments):
-        if store.resolve() in arguments.output.expanduser().resolve().parents:
-            raise EofkitError(
-                f"Cannot write {arguments.output}: it is inside the input {store}. Choose another "
-                "folder."
-            )
+    require_netcdf(arguments.output)
+    shared.check_outputs(arguments, FILLED)
     options = shared.options_of(arguments)
     with shared.open_files(arguments) as dataset:
         filled = fill(dataset, **options)
         for name in choose_fields(dataset, options.get("var"), options.get("dim"))[1]:
             print(f"{name}: {_summary(dataset[name], filled[name])}")
-        write(_writable(filled), arguments.output)
+        write_netcdf(_writable(filled), arguments.output, FILLED, arguments.overwrite)
     print(f"Wrote {arguments.output}")
 
 

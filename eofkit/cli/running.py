@@ -6,9 +6,7 @@ import argparse
 import functools
 import importlib
 import re
-import signal
 import sys
-import threading
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -33,15 +31,14 @@ def run(command: str, summary: str, words: Sequence[str]) -> int:
             stack.enter_context(warnings.catch_warnings())
             warnings.simplefilter("default", EofkitWarning)
             warnings.showwarning = functools.partial(_show_warning, parser)
-            if threading.current_thread() is threading.main_thread():
-                # A batch system's SIGTERM then cleans up as Ctrl-C does.
-                before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-                stack.callback(signal.signal, signal.SIGTERM, before)
             if arguments.memory:
                 stack.enter_context(set_options(memory=arguments.memory))
             if arguments.scheduler:
                 stack.enter_context(_scheduler(arguments.scheduler))
             module.run(arguments)
+    except BrokenPipeError:  # The reader, such as head, has had enough.
+        sys.stdout = None
+        return 1
     except (EofkitError, OSError) as error:
         print(f"eofkit: error: {_line(error, parser)}", file=sys.stderr)
         return 1

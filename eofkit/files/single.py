@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
+import platform
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,11 @@ import numpy as np
 import xarray as xr
 from xarray.conventions import decode_cf_variables
 
-from eofkit.errors import EofkitError, ignoring
+from eofkit.errors import EofkitError, ignoring, unreadable
 from eofkit.files.inflating import inflating
 from eofkit.grid.axes import attribute
 from eofkit.grid.calendars import dates_beside, decode_times, is_encoded_time
 from eofkit.grid.chunks import aligned_chunks
-from eofkit.linalg.engines import unreadable
 
 _GRIB_SUFFIXES = (".grib", ".grb", ".grib1", ".grb1", ".grib2", ".grb2")
 
@@ -107,7 +107,7 @@ def _open_raw(path: Path) -> xr.Dataset:
                 f"{path} holds GRIB fields on different levels or grids. Open one kind with "
                 'xr.open_dataset(path, engine="cfgrib", filter_by_keys=...).'
             ) from error
-        raise unreadable(path, getattr(error, "strerror", None) or error) from error
+        raise unreadable(path, error) from error
     if start[:3] == b"CDF" and (short := _classic_size(raw) - path.stat().st_size) > 0:
         raw.close()
         raise unreadable(path, f"it ends at least {short:,} bytes early")
@@ -177,9 +177,22 @@ class _Reader:
     def __init__(self, path: Path, variable: xr.Variable) -> None:
         self.path, self.variable = path, variable
         self.shape, self.dtype, self.ndim = variable.shape, variable.dtype, variable.ndim
+        self.machine, self.version = platform.node(), None if path.is_dir() else _version(path)
 
     def __getitem__(self, key: Any) -> np.ndarray:
+        self._require_unchanged()
         try:
             return self.variable[key].values
         except (OSError, RuntimeError, ValueError) as error:
-            raise unreadable(self.path, getattr(error, "strerror", None) or error) from error
+            self._require_unchanged()
+            raise unreadable(self.path, error) from error
+
+    def _require_unchanged(self) -> None:
+        """Another file's values would not fit the labels that were read from this one."""
+        # The workers of a cluster may have copies of their own, with other dates.
+        if self.version and self.machine == platform.node() and self.path.exists():
+            if _version(self.path) != self.version:
+                raise EofkitError(
+                    f"Cannot read {self.path}: it was changed or replaced after it was opened. "
+                    "Open it again."
+                )

@@ -20,14 +20,19 @@ def blank(array: xr.DataArray, dims: Sequence[Hashable], *, scalars: bool) -> xr
             continue
         if name in indexes:
             coords[name] = variable.copy(deep=False)
-            coords[name].encoding = {}
+            coords[name].attrs, coords[name].encoding = described(name, variable.attrs), {}
             continue
         values = np.array(variable.values)
         # A MultiIndex is left out; its levels are kept as plain coordinates.
         if not (values.dtype.kind == "O" and values.size and isinstance(values.flat[0], tuple)):
-            coords[name] = xr.Variable(variable.dims, values, dict(variable.attrs))
+            coords[name] = xr.Variable(variable.dims, values, described(name, variable.attrs))
     mask = xr.Variable(dims, np.ones([array.sizes[dim] for dim in dims], bool))
     return _assembled(mask, coords, indexes, None)
+
+
+def described(name: Hashable, attrs: Mapping[Any, Any]) -> dict[Any, Any]:
+    """A copy of a coordinate's attributes, with the ``long_name`` that CF asks for if need be."""
+    return dict(attrs) if "standard_name" in attrs else {"long_name": str(name), **attrs}
 
 
 def _plain_indexes(array: xr.DataArray) -> dict[Hashable, Any]:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import sys
-import warnings
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from eofkit.errors import EofkitError
+from eofkit.errors import ignoring, unreadable
 from eofkit.linalg.threads import in_shares, serial_blas
 from eofkit.linalg.tiles import Step, Tile, run_steps
 from eofkit.progress import Progress
@@ -197,19 +199,18 @@ def raise_unreadable(error: BaseException) -> None:
             raise unreadable(path, error) from error
 
 
-def unreadable(path: object, cause: object) -> EofkitError:
-    return EofkitError(
-        f"Cannot read {path}: {cause}. The file is damaged or incomplete; fetch it again, or "
-        "leave it out."
-    )
-
-
-@contextmanager
-def _large_graphs() -> Iterator[None]:
+def _large_graphs() -> AbstractContextManager[None]:
     """Means and weights travel inside the graph, so that they survive the loss of a worker."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        yield
+    return nullcontext() if active_client() is None else ignoring("Sending large graph")
 
+
+def _forget_thread_pools() -> None:
+    """A forked process has dask's pools but none of their threads, and would wait for ever."""
+    if threaded := sys.modules.get("dask.threaded"):
+        vars(threaded).update(default_pool=None, pools=defaultdict(dict), pools_lock=Lock())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_thread_pools)
 
 Engine = Threads | Dask

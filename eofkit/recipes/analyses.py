@@ -20,6 +20,7 @@ from eofkit.recipes.inputs import Input
 from eofkit.recipes.tables import check_keys, keywords, of_type, one_of, texts, within
 from eofkit.results.modes import Modes
 from eofkit.results.sign import check_request
+from eofkit.results.storage import FORMAT_VERSION
 
 PAIRS = ("mca", "cca", "rda", "cpcca")
 # Type: how many inputs it takes (None for two or more), and what it gives.
@@ -96,8 +97,8 @@ class Analysis:
     def key(self) -> str:
         """A digest of all that the result depends on."""
         parts = [
-            eofkit.__version__, self.type, self.written, self.flip, self.of and self.of.key,
-            [one.identity for one in self.inputs],
+            eofkit.__version__, FORMAT_VERSION, self.type, self.written, self.flip,
+            self.of and self.of.key, [one.identity for one in self.inputs],
         ]  # fmt: skip
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from eofkit.errors import EofkitError
-from eofkit.plot.saving import DPI, file_type
+from eofkit.plot.saving import DPI, check_dpi, file_type
 from eofkit.plot.sheet import check_width
 from eofkit.plot.style import Style
 from eofkit.recipes.analyses import Analysis
@@ -21,7 +21,6 @@ _PLOTS = {"modes": Plots, "coupled": CoupledPlots, "local": LocalPlots, "table":
 _STYLE = [field.name for field in dataclasses.fields(Style)]
 _WITHOUT_MAPS = ("pcs", "scree", "scatter")
 _SAVING = ("dpi", "palette")
-_LEAST_DPI, _MOST_DPI = 30, 1200
 _TYPES: dict[str, tuple[type, ...]] = {
     "title": (str,),
     "modes": (int, list),
@@ -80,10 +79,13 @@ def read_recipe(path: Path) -> Recipe:
     return Recipe(path, output, drawings)
 
 
+def outside(file: Path) -> EofkitError:
+    return EofkitError(f"{file} lies outside the output folder. Set that with output = ...")
+
+
 def _saving(table: dict[str, Any]) -> dict[str, Any]:
     """The keywords for `save_figure` that a table sets."""
-    if not _LEAST_DPI <= of_type("dpi", table.get("dpi", DPI), int, float) <= _MOST_DPI:
-        raise EofkitError(f"dpi must be from {_LEAST_DPI} to {_MOST_DPI}, not {table['dpi']}.")
+    check_dpi(of_type("dpi", table.get("dpi", DPI), int, float))
     of_type("palette", table.get("palette", False), bool)
     return {key: table[key] for key in _SAVING if key in table}
 
@@ -130,6 +132,6 @@ def _drawing(
     files = [Path(name) for name in texts("file", table["file"])]
     for file in files:
         file_type(file)
-        if file.is_absolute() or ".." in file.parts:
-            raise EofkitError(f"{file} lies outside the output folder. Set that with output = ...")
+        if file.is_absolute() or ".." in file.parts or str(file).startswith("~"):
+            raise outside(file)
     return Drawing(files, analysis, methods[plot], options, stipple, saving | _saving(table))

@@ -19,6 +19,8 @@ from eofkit.results.result import Result
 from eofkit.results.sampling import ROTATION
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from eofkit.results.plotting import CoupledPlots
 
 
@@ -233,11 +235,23 @@ class Coupled(Result):
         signs[self.left._positions(mode)] = -1
         return self._taken(signs=signs)
 
-    def to_dataset(self) -> xr.Dataset:
-        """One flat CF dataset with everything that `eofkit.load` needs."""
-        from eofkit.results import coupled_storage
+    def to_dataframe(self) -> pd.DataFrame:
+        """The PCs of all fields as a table, with one row for each sample of the left field.
 
-        return coupled_storage.to_dataset(self)
+        Where a field's times differ from those, as at a lag, they have a column too.
+
+        Examples
+        --------
+        >>> winds = xr.open_dataset("data/wind_pacific.nc")
+        >>> list(winds.u.eof.mca(winds.v, anomaly="monthly", n_modes=1).to_dataframe().columns)
+        ['left_PC1', 'right_PC1']
+        """
+        from eofkit.results.tables import to_dataframe
+
+        sides = zip(self._labels, self.fields, strict=True)
+        return to_dataframe({f"{label}_": side for label, side in sides})
+
+    _table = to_dataframe
 
     @property
     def _labels(self) -> list[str]:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import json
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
-from eofkit.results import display, storage
+from eofkit.results import display
 from eofkit.results.result import Result
 
 if TYPE_CHECKING:
@@ -101,15 +100,6 @@ class LocalModes(Result):
 
         return LocalPlots(self)
 
-    def to_dataset(self) -> xr.Dataset:
-        """One flat CF dataset with everything that `eofkit.load` needs."""
-        shown: dict[Any, Any] = {name: array.copy() for name, array in self._arrays.items()}
-        packer = storage.Packer(shown | {"variance_fraction": self.variance_fraction})
-        coords = {name: list(array.coords) for name, array in self._arrays.items()}
-        dataset = packer.dataset({"coords": coords, "notes": self._notes})
-        dataset.attrs |= storage.header("local", "Geographically weighted modes")
-        return dataset.assign_attrs(eofkit_recipe=json.dumps(self._recipe))
-
     def _summary(self) -> display.Summary:
         recipe, widths = self._recipe, self._arrays["bandwidth"]
         sizes = " × ".join(f"{dim} {size}" for dim, size in widths.sizes.items())
@@ -128,24 +118,9 @@ class LocalModes(Result):
         ]
         fractions = self.variance_fraction.values.reshape(len(self), -1)
         ranges = np.nanquantile(fractions, [0, 0.5, 1], axis=1)
-        columns = {"mode": [str(number + 1) for number in range(len(self))]} | {
+        columns = {"mode": [str(number) for number in self.eigenvalues["mode"].values]} | {
             title: [f"{value:.2%}" for value in values]
             for title, values in zip(("least variance", "median", "most"), ranges, strict=True)
         }
         title = f"eofkit.LocalModes: {len(self)} mode{'s' if len(self) != 1 else ''}"
         return display.Summary(title, facts, display.as_table(columns), self._notes)
-
-
-def from_dataset(dataset: xr.Dataset) -> LocalModes:
-    unpacker = storage.Unpacker(dataset)
-
-    def restored(name: str) -> xr.Variable:
-        found = unpacker.variables[name]
-        return xr.Variable(found.dims, unpacker.values(name), dict(found.attrs))
-
-    arrays = {
-        name: xr.DataArray(restored(name), {key: restored(key) for key in coords}, name=name)
-        for name, coords in unpacker.description["coords"].items()
-    }
-    recipe = json.loads(dataset.attrs["eofkit_recipe"])
-    return LocalModes(arrays, recipe, tuple(unpacker.description["notes"]))

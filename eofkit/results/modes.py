@@ -19,6 +19,8 @@ from eofkit.results.analyses import Analyses
 from eofkit.results.result import Result
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from eofkit.results.plotting import Plots
 
 Maps = xr.DataArray | xr.Dataset
@@ -274,11 +276,23 @@ class Modes(Analyses, Result):
         signs[self._positions(mode)] = -1
         return self._signed(signs)
 
-    def to_dataset(self) -> xr.Dataset:
-        """One flat CF dataset with everything that `eofkit.load` needs."""
-        from eofkit.results import storage
+    def to_dataframe(self) -> pd.DataFrame:
+        """The PCs as a table, with one row for each sample and one column for each mode.
 
-        return storage.to_dataset(self)
+        The columns are ``PC1``, ``PC2`` and so on, after the name of an index, as in ``NAO_PC1``.
+        A complex PC has two. A mean that was stamped at its end is dated at its middle.
+
+        Examples
+        --------
+        >>> modes = xr.open_dataset("data/z500_djf.nc").eof.fit(n_modes=2)
+        >>> list(modes.to_dataframe().columns)
+        ['PC1', 'PC2']
+        """
+        from eofkit.results.tables import to_dataframe
+
+        return to_dataframe({self._title and f"{self._title.replace(' ', '_')}_": self})
+
+    _table = to_dataframe
 
     def _summary(self) -> display.Summary:
         return display.summarise(self)

@@ -46,7 +46,7 @@ def bootstrap(
 ) -> xr.Dataset:
     _check(modes, "bootstrap", seed)
     preparation, pcs = modes._preparation, modes._factors.pcs.astype(float)
-    check_count("n_resamples", n_resamples, 2)
+    check_count("n_resamples", n_resamples, 2, sampling.MOST_RESAMPLES)
     check_probability("confidence", confidence)
     if block is not None:
         check_count("block", block, 1, len(pcs) // 2)

@@ -7,27 +7,59 @@ from typing import TYPE_CHECKING
 
 import xarray as xr
 
-from eofkit.atomic import replacing
+from eofkit.errors import EofkitError
+from eofkit.outputs.kinds import RESULT, TABLE, kind_of_result
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from eofkit.results.display import Summary
 
 
-def write(dataset: xr.Dataset, path: str | os.PathLike[str]) -> None:
-    with replacing(path) as draft:
-        dataset.to_netcdf(draft, engine="netcdf4")
-
-
 class Result:
-    def to_dataset(self) -> xr.Dataset:
-        raise NotImplementedError
-
     def _summary(self) -> Summary:
         raise NotImplementedError
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a NetCDF file, whole or not at all. `eofkit.load` reads it back."""
-        write(self.to_dataset(), path)
+    def _table(self) -> pd.DataFrame:
+        raise EofkitError("This result has no PCs to make a table of. Save it as a .nc file.")
+
+    def to_dataset(self) -> xr.Dataset:
+        """One flat CF dataset with everything that `eofkit.load` needs.
+
+        Examples
+        --------
+        >>> xr.open_dataset("data/z500_djf.nc").eof.fit().to_dataset().eofs.dims
+        ('mode', 'lat', 'lon')
+        """
+        from eofkit.results import storage
+
+        return storage.to_dataset(self)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a file, whole or not at all.
+
+        Parameters
+        ----------
+        path : str or Path
+            A name that ends in ``.csv`` gets the table of PCs. Any other gets the whole result as
+            NetCDF, which `eofkit.load` reads back, unless its ending names another format.
+        overwrite : bool
+            Whether to replace a file that is not an earlier output of the same kind.
+
+        Examples
+        --------
+        >>> modes = xr.open_dataset("data/z500_djf.nc").eof.fit(n_modes=3)
+        >>> modes.save("modes.nc")
+        >>> modes.save("pcs.csv")
+        """
+        from eofkit.outputs import drafts, netcdf, table
+
+        kind = kind_of_result(path)
+        drafts.check_target(path, kind, overwrite)
+        if kind is TABLE:
+            table.write_table(self._table(), path, overwrite)
+        else:
+            netcdf.write_netcdf(self.to_dataset(), path, RESULT, overwrite)
 
     def __repr__(self) -> str:
         from eofkit.results.display import as_text

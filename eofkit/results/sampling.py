@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from eofkit.results.modes import Modes
 
 ROTATION = "rotation"  # The key in `Factors.details` that marks rotated modes.
+MOST_RESAMPLES = 100_000
 
 
 def require_eigenmodes(modes: Modes, analysis: str) -> None:
@@ -74,6 +75,7 @@ def follows(samples: Samples) -> np.ndarray:
 def check_level(level: Any, n_resamples: Any) -> None:
     """Refuse so few resamples that no p-value could be as low as `level`."""
     check_probability("level", level)
+    check_count("n_resamples", n_resamples, 1, MOST_RESAMPLES)
     check_count(f"At level={level}, n_resamples", n_resamples, math.ceil(1 / level - 1e-9) - 1)
 
 
