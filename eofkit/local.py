@@ -325,7 +325,8 @@ def _labelled(
     mode: dict[Hashable, Any] = {
         "mode": xr.Variable("mode", np.arange(1, count + 1), {"long_name": "Mode number"})
     }
-    variable = {"variable": xr.Variable("variable", np.array(table.names, object))}
+    names = np.array(table.names, object)
+    variable = {"variable": xr.Variable("variable", names, {"long_name": "Variable"})}
     squared = unit if unit == "1" else f"({unit})^2"
     scores = scores.reshape(-1, *times.shape, count).astype(table.values.dtype)
     parts = {

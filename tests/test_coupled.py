@@ -1,5 +1,6 @@
 """What a `Coupled` result does: maps, tests, prediction, rotation, selection and saving."""
 
+import json
 import pickle
 
 import numpy as np
@@ -220,7 +221,7 @@ def test_a_saved_result_and_a_saved_side_come_back_whole(fit, tmp_path):
         pickle.loads(pickle.dumps(coupled)),
     ):
         assert repr(back) == repr(coupled)
-        assert back.to_dataset().attrs == coupled.to_dataset().attrs
+        assert without_checksums(back) == without_checksums(coupled)
         xr.testing.assert_allclose(back.to_dataset(), coupled.to_dataset(), rtol=1e-12)
         xr.testing.assert_identical(back.right.eofs, coupled.right.eofs)
         xr.testing.assert_allclose(back.heterogeneous()[1], coupled.heterogeneous()[1])
@@ -242,3 +243,12 @@ def test_the_reprs_show_the_truncation_and_keep_names_as_text():
     for part in ("RDA, 2 modes", "8 PCs", "whole", "lag=1", f"{coupled.pc_correlation[1]:.3f}"):
         assert part in text
     assert "&lt;b&gt;" in coupled._repr_html_() and "<b>" not in coupled._repr_html_()
+
+
+def without_checksums(result):
+    """The saved attributes. Checksums would show the rounding of members that are derived."""
+    attrs = result.to_dataset().attrs
+    return attrs | {
+        "eofkit_state": json.loads(attrs["eofkit_state"])["state"],
+        "eofkit_checksum": 0,
+    }

@@ -242,3 +242,12 @@ def test_latin_1_attributes_are_not_damage(tmp_path, array):
     with netCDF4.Dataset(tmp_path / "x.nc", "a") as file:
         file.institution = "Météo-France, à côté".encode("latin-1")
     xr.testing.assert_equal(eofkit.open_dataset(tmp_path / "x.nc").x.compute(), array)
+
+
+def test_a_real_wrf_run_is_joined_though_its_coordinates_differ_a_little(shared, tmp_path):
+    whole = xr.load_dataset(shared / "grids/wrf_native_times.nc")
+    whole.isel(Time=[0]).to_netcdf(tmp_path / "a.nc")
+    whole.isel(Time=slice(1, None)).to_netcdf(tmp_path / "b.nc")
+    assert_same_modes(
+        eofkit.open_dataset(tmp_path / "*.nc").eof.fit("T2"), whole.eof.fit("T2"), 1e-4
+    )

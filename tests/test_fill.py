@@ -276,7 +276,7 @@ def test_the_command_never_replaces_its_input_or_writes_half_a_file(gappy, tmp_p
     old.write_text("old")
     before = source.read_bytes()
     assert main(["fill", str(source), "-o", str(link)]) == 1
-    assert main(["fill", str(source), "-o", str(old), "--modes", "500"]) == 1
+    assert main(["fill", str(source), "-o", str(old), "--modes", "500", "--overwrite"]) == 1
     errors = capsys.readouterr().err
     assert "also an input" in errors and "--modes 500 is too many" in errors
     assert source.read_bytes() == before and old.read_text() == "old"

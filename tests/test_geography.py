@@ -329,3 +329,48 @@ def test_maps_of_a_region_have_contiguous_longitudes_and_reconstruct_has_the_inp
         xr.testing.assert_allclose(rebuilt, array.sel(lon=array.lon.isin(rebuilt.lon)))
         assert {*rebuilt.lon.values % 360} == {*modes.eofs.lon.values % 360}
         xr.testing.assert_allclose(modes.project(array), modes.pcs, atol=1e-7)
+
+
+def test_a_part_of_a_mesh_finds_its_cells_in_its_file_and_an_unlabelled_order_is_checked(tmp_path):
+    grid, true = fvcom()
+    grid.assign_coords(time=np.arange(5)).to_netcdf(tmp_path / "fvcom.nc")
+    part = np.random.default_rng(0).permutation(200)
+    found = areas(xr.load_dataset(tmp_path / "fvcom.nc").v.isel(nele=part))[0]
+    np.testing.assert_allclose(found, true[part], rtol=1e-6)
+    grid.assign_coords(time=np.arange(5)).reset_coords().to_netcdf(tmp_path / "bare.nc")
+    bare = xr.load_dataset(tmp_path / "bare.nc").v
+    np.testing.assert_allclose(areas(bare[1:])[0], true, rtol=1e-6)
+    with pytest.raises(EofkitError, match="may be a model's mesh"):
+        bare[:, ::-1].eof.fit()
+
+
+def test_each_of_pops_grids_keeps_its_own_coordinates_and_areas(tmp_path):
+    lon, lat = np.meshgrid(np.arange(0.0, 60, 5), np.arange(30.0, 70, 5))
+    places = {"TLAT": lat, "TLONG": lon + lat / 9, "ULAT": lat + 2.5, "ULONG": lon + lat / 9 + 2.5}
+    pop = dataset("yx", lat.shape, {k: (("y", "x"), v) for k, v in places.items()})
+    pop = pop.assign(TAREA=(("y", "x"), 90 - lat), UAREA=(("y", "x"), 87.5 - lat), t=pop.v)
+    pop.v.encoding["coordinates"], pop.t.encoding["coordinates"] = "ULONG ULAT", "TLONG TLAT"
+    pop.to_netcdf(tmp_path / "pop.nc")
+    opened = xr.load_dataset(tmp_path / "pop.nc")
+    assert opened.eof.fit("v").weighting == "area, from UAREA"
+    modes = (opened.v - opened.v.mean("time")).eof.fit()
+    assert "TLAT" not in modes.eofs.coords
+    assert_same_modes(modes.reconstruct().eof.fit(), modes)
+
+
+def test_blocks_of_land_with_no_place_leave_the_sea_its_areas():
+    lat, lon, true = (v.reshape(45, 90) for v in grids.lattice())
+    sea = np.ones(lat.shape, bool)
+    sea[30:36, 10:20] = False
+    coords = {
+        k: (("y", "x"), np.where(sea, v, -1)) for k, v in (("nav_lat", lat), ("nav_lon", lon))
+    }
+    np.testing.assert_allclose(
+        areas(dataset("yx", lat.shape, coords))[0][sea], true[sea], rtol=0.02
+    )
+
+
+def test_a_narrow_cut_of_a_reduced_grid_keeps_its_areas():
+    lat, lon, true = grids.reduced(20 + 4 * np.arange(96))
+    strip = (lat > 30) & (lat < 70) & (lon > 10) & (lon < 13)
+    np.testing.assert_allclose(areas(listed(lat[strip], lon[strip]))[0], true[strip], rtol=0.02)

@@ -79,8 +79,35 @@ def test_the_option_serves_data_that_never_had_bounds_and_is_not_forced_on_other
 def test_labels_that_were_corrected_by_hand_are_not_shifted_again(true, cesm):
     mended = cesm.assign_coords(time=cesm.time.copy(data=true.time.values))
     assert_same_modes(mended.eof.fit(season="DJF"), true.eof.fit(season="DJF"))
-    with pytest.raises(EofkitError, match="stamps="):
-        mended.x.eof.fit(season="DJF")
+    for part in (slice(None), slice(12, None)):
+        assert_same_modes(mended.x[part].eof.fit(season="DJF"), true[part].eof.fit(season="DJF"))
+    changed = cesm.x.copy(data=cesm.x.values + 1)[11:]  # Other values, under the file's labels.
+    assert_same_modes(changed.eof.fit(season="DJF"), true[11:].eof.fit(season="DJF"))
+
+
+def test_a_file_of_months_that_may_be_stamped_late_is_refused(true, tmp_path):
+    late = end_stamped(true.convert_calendar("standard")).x
+    late[11:-1].to_netcdf(tmp_path / "cut.nc")
+    bare = late.drop_attrs().assign_attrs(cell_methods="time: mean")
+    for data in (xr.load_dataarray(tmp_path / "cut.nc"), bare):
+        with pytest.raises(EofkitError, match="stamps="):
+            data.eof.fit(season="DJF")
+
+
+def test_a_grib_mean_over_a_month_of_steps_belongs_to_that_month():
+    true = field(120)
+    start = xr.Variable((), true.time.values[0], {"standard_name": "forecast_reference_time"})
+    means = true.drop_vars("time").rename(time="step").assign_attrs(GRIB_stepType="avg")
+    means = means.assign_coords(time=start, valid_time=("step", end_stamped(true).time.values))
+    np.testing.assert_allclose(means.eof.fit(season="DJF").pcs, true.eof.fit(season="DJF").pcs)
+
+
+def test_winters_stamped_in_november_pair_with_the_winter_that_follows():
+    array = field(240, calendar="360_day", use_cftime=True)
+    modes = array.eof.fit(season="DJF", n_modes=2)
+    means = winters(array, "QS-DEC")[1]
+    early = means.assign_coords(time=means.indexes["time"].shift(-1, "MS"))
+    np.testing.assert_allclose(modes.regress(early).regression, modes.eofs, atol=1e-9)
 
 
 def test_the_pcs_of_a_result_keep_their_periods_wherever_they_are_handed(true, cesm, tmp_path):
@@ -118,9 +145,11 @@ def test_daily_means_stamped_at_midnight_count_on_their_own_day(tmp_path):
 def test_month_start_data_need_no_option(tmp_path):
     true = field(120)
     marked = true.assign_coords(time=true.time.assign_attrs(bounds="time_bnds"))
-    marked.to_netcdf(tmp_path / "lost.nc")
+    bounded = marked.to_dataset().assign(time_bnds=end_stamped(true).time_bnds.variable)
+    bounded.time.encoding["units"] = "days since 1980-01-01"
+    bounded.to_netcdf(tmp_path / "bounded.nc")
     noaa = marked.assign_coords(time=marked.time.assign_attrs(avg_period="0000-01-00"))
-    for data in (true, noaa, xr.load_dataarray(tmp_path / "lost.nc")):
+    for data in (true, noaa, xr.load_dataset(tmp_path / "bounded.nc").x):
         # From February to January, as end stamps would run.
         assert_same_modes(data[1:-11].eof.fit(season="DJF"), true[1:-11].eof.fit(season="DJF"))
 

@@ -44,7 +44,9 @@ def test_declared_invalid_values_are_missing(tmp_path, kind, options):
     path = tmp_path / "ice.nc"
     expected = write(path, *STORED[kind]).eof.fit(missing="drop", n_modes=3, **options)
     raw = xr.open_dataset(path, mask_and_scale=False)
-    for data in (eofkit.open_dataset(path), xr.load_dataset(path).x, raw, raw.x.chunk(time=7)):
+    opened = xr.load_dataset(path).x
+    computed = [opened.where(opened.lat < 99)] * (STORED[kind][1] > 200)
+    for data in (eofkit.open_dataset(path), opened, raw, raw.x.chunk(time=7), *computed):
         modes = data.eof.fit(missing="drop", n_modes=3, **options)
         assert_same_modes(modes, expected, atol=1e-4)
         with pytest.raises(EofkitError, match="gaps in 12 of 93 cells"):
@@ -99,6 +101,11 @@ def test_a_range_that_outlived_its_values_hides_none_of_them(tmp_path):
         assert "runs on smoothly beyond its declared valid range" in repr(modes)
 
 
+def test_fractions_that_became_percentages_are_all_used():
+    full = (1.5 * ICE - 30).clip(0, 100)
+    assert_same_modes(full.assign_attrs(valid_range=[0.0, 1.0]).eof.fit(), full.eof.fit())
+
+
 def test_scattered_values_beyond_a_limit_are_missing():
     noise = np.random.default_rng(0).uniform(101, 250, ICE.shape)
     data = ICE.where(~HOLES, noise).assign_attrs(valid_max=100)
@@ -129,6 +136,8 @@ def rain(seed=0):
         (field(), [-1234.5, 4321]),
         (ICE / 100, [2.51, 2.53, 2.54]),
         (rain(), [-3]),
+        (9 * (field() - 280), [-99.9]),
+        (3 * (field() - 275), [-32.768]),
     ],
 )
 def test_undeclared_flags_are_refused_and_both_remedies_work(clean, flags, chunks):
@@ -176,6 +185,7 @@ def storm():
     [
         rain(),
         rain().round(),
+        (rain() / 200).where(rain().lon > 0, 10),
         storm(),
         rain().where(rain() > 0, -1.3e-7),
         ICE.where(ICE < 30, 100),

@@ -15,6 +15,7 @@ from eofkit.grid.axes import attribute, holds_dates, role, without_time
 from eofkit.grid.fields import candidates, is_sea_mask, may_be_areas
 from eofkit.grid.geography import same_values
 from eofkit.grid.mappings import is_mapping
+from eofkit.grid.placing import moves
 from eofkit.grid.plain import EXPVER, merged_versions
 from eofkit.grid.samples import find_samples, time_dim
 from eofkit.grid.validity import stated, unpacked
@@ -190,9 +191,7 @@ def _other_coordinates(first: xr.Dataset, other: xr.Dataset, time: Hashable | No
         elif (
             found in ("latitude", "longitude") or is_sea_mask(name, ours) or _are_areas(name, ours)
         ):
-            if set(ours.dims) != {time} and not same_values(
-                without_time(ours, first), without_time(theirs, other)
-            ):
+            if set(ours.dims) != {time} and not _same_grid(ours, theirs, first, other):
                 return f"its {name} has other values"
         elif name in first.coords and time not in (*ours.dims, *theirs.dims):
             # Each variable may have its own height; along time, a step or version may change.
@@ -200,6 +199,21 @@ def _other_coordinates(first: xr.Dataset, other: xr.Dataset, time: Hashable | No
             if fixed and not same_values(ours, theirs):
                 return f"its {name} has other values"
     return ""
+
+
+def _same_grid(
+    ours: xr.Variable, theirs: xr.Variable, first: xr.Dataset, other: xr.Dataset
+) -> bool:
+    pair = without_time(ours, first), without_time(theirs, other)
+    if same_values(*pair):
+        return True
+    if dict(pair[0].sizes) != dict(pair[1].sizes) or pair[0].ndim < 2:
+        return False
+    if pair[0].ndim < ours.ndim:  # It is stated for each time, and a fit allows it the same play.
+        return not moves(xr.Variable.concat(pair, "_file"), ["_file"])
+    # NEMO writes 0 or −1 in the blocks of land that it leaves out, which differ between runs.
+    blocks = np.isin(pair[0], (0, -1)) | np.isin(pair[1].transpose(*pair[0].dims), (0, -1))
+    return same_values(*(v.transpose(*pair[0].dims).where(~blocks) for v in pair))
 
 
 def _are_areas(name: Hashable, variable: xr.Variable) -> bool:

@@ -67,6 +67,9 @@ def _from_measure(field: Input) -> Areas | None:
     dataset, grid = field.dataset, field.grid
     named = re.findall(r"area: *(\S+)", attribute(field.array, "cell_measures"))
     customary = [k for k, v in dataset.variables.items() if may_be_areas(k, v)]
+    # POP has areas for each of its grids: TAREA goes with TLAT, and UAREA with ULAT.
+    on_u_grid = str(field.geography.names[0]).lower() == "ulat"
+    customary = [key for key in customary if (str(key).lower() == "uarea") == on_u_grid]
     for key in named + customary:
         if key == field.name or key not in dataset.variables or key in grid.dims:
             continue
@@ -200,13 +203,21 @@ def _of_points(field: Input) -> Areas:
         return equal("a section")
     if lat.size > 1 and all(np.fmin.reduce(v, None) == np.fmax.reduce(v, None) for v in (lat, lon)):
         raise _no_geography(field, f"{listed(geography.names)} are the same in every cell")
+    # NEMO writes 0 or −1 for both in the blocks of land that it leaves out.
+    if lat.ndim > 1 and (blocks := (lat == lon) & ((lat == 0) | (lat == -1))).any():
+        beside = np.roll(blocks, 1, -1) | np.roll(blocks, -1, -1)
+        lat = np.where(blocks & beside, np.nan, lat)
     if found := points.structured_areas(lat, lon):
         return Areas(xr.Variable(sizes, found[0]), found[1], "every point lies on that grid")
     if lat.ndim > 1:
+        is_projected = {"x", "y"} <= {
+            dim_role(field.grid, d) for d in sizes if d in field.grid.coords
+        }
+        is_projected &= attribute(field.array, "grid_mapping") in field.grid.coords
         faces = list(zip(*(v.reshape(-1, *lat.shape[-2:]) for v in (lat, lon)), strict=True))
-        if all(sphere.is_smooth(*face) for face in faces):
+        if is_projected or all(sphere.is_smooth(*face) for face in faces):
             values = np.reshape([sphere.curvilinear_areas(*face) for face in faces], lat.shape)
-            if np.nansum(values) < 5 * np.pi:  # The sphere, and a halo.
+            if is_projected or np.nansum(values) < 5 * np.pi:  # The sphere, and a halo.
                 rule, evidence = "area, from the coordinates", "they form a smooth grid"
                 return Areas(xr.Variable(sizes, values), rule, evidence)
     if lat.ndim == 1 and (role(geography.dims[0]) == "mesh" or "mesh" in field.array.attrs):

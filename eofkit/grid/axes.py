@@ -28,14 +28,14 @@ _NAMES = {
     "level": "lev level levels plev pressure pressure_level isobaricinhpa depth deptht height "
     "altitude sigma z z_t st_ocean olevel nvertlevels siglay siglev s_rho s_w bottom_top nz nz1",
     "mesh": "values rgrid elem elems element elements nele nod2 nod2d nodes_2d grid_size nf tile",
-    "area": "area areacella areacello areacellr cell_area tarea area_t areacell grid_area",
+    "area": "area areacella areacello areacellr cell_area tarea uarea area_t areacell grid_area",
     # Ocean models' masks, which are 1 at sea. An atmosphere has values over land too.
     "sea mask": "mask_rho mask_u mask_v mask_psi tmask wet maskc",
 }
 _BY_NAME = {name: role for role, names in _NAMES.items() for name in names.split()}
 _BY_NAME_PATTERN = {
     "station": re.compile(
-        r".*station.*|n?_?(stn|sta|site|loc|location|gauge|buoy)s?(_?(id|number))?|city|cities"
+        r".*station.*|n?_?(stn|sta|site|loc|location|gauge|buoy)s?(_?(id|number))?|city|cities|id"
     ),
     "mesh": re.compile(
         r"(n|num)?_?(cell|node|face|edge|vertice|pixel|gridcell|landpoint)s?(_\d)?|ncol(_.)?|npix"
@@ -138,6 +138,10 @@ def holds_dates(variable: xr.Variable) -> bool:
     if variable.dtype.kind != "O" or variable.ndim > 2 or not variable.size:
         return variable.dtype.kind == "M"
     return hasattr(variable.values.flat[0], "month")
+
+
+def is_start_of_forecast(name: Hashable, variable: xr.Variable) -> bool:
+    return "forecast_reference_time" in (name, attribute(variable, "standard_name"))
 
 
 def without_time(variable: xr.Variable, dataset: xr.Dataset) -> xr.Variable:

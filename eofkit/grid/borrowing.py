@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import contextlib
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import xarray as xr
@@ -10,8 +11,12 @@ import xarray as xr
 from eofkit.errors import EofkitError
 from eofkit.grid.axes import attribute, dim_role, role, without_time
 from eofkit.grid.fields import candidates, is_sea_mask, may_be_areas
-from eofkit.grid.geography import same_values, to_degrees
+from eofkit.grid.geography import locate, same_values, to_degrees
+from eofkit.grid.labels import blank
 from eofkit.grid.mappings import is_mapping
+from eofkit.grid.matching import values_on
+from eofkit.grid.origin import first_values
+from eofkit.grid.placing import place
 from eofkit.grid.sphere import degrees_apart
 from eofkit.grid.vertices import NODE_COUNTS, NODE_TABLES, bounds_names
 
@@ -64,6 +69,35 @@ def with_grid(dataset: xr.Dataset, grid: xr.Dataset) -> xr.Dataset:
             added[name] = variable
     # As coordinates they are no fields, and stay with a field that is taken out of the Dataset.
     return dataset.assign_coords(added)
+
+
+def with_own_grid(
+    dataset: xr.Dataset, array: xr.DataArray, samples: Sequence[Hashable], stored: xr.Dataset
+) -> xr.Dataset:
+    """`dataset` with as much of the grid `stored` in the file of `array` as is sure to fit it."""
+    anywhere = {name: v for name, v in stored.variables.items() if is_mapping(v)}
+    dataset = dataset.assign_coords(
+        {k: v for k, v in anywhere.items() if k not in dataset.variables}
+    )
+    if feature := stored.attrs.get("featureType"):
+        dataset = dataset.assign_attrs(featureType=feature)
+    geography = locate(array)
+    with contextlib.suppress(EofkitError):
+        if len(geography.dims) == 1 and geography.dims[0] in stored.dims:
+            (dim,) = geography.dims  # It may be a part of the mesh, in any order.
+            whole = stored.assign(_=(dim, np.arange(stored.sizes[dim])))
+            own = blank(array, [dim], scalars=False)
+            at = values_on(own, place(whole, "_", []).array, "its file")[0]
+            stored = stored.isel({dim: at})
+        elif not geography.dims:
+            # Nothing shows the order of the cells but the values themselves.
+            found = first_values(array, [d for d in samples if d in array.dims])
+            if found is not None and not np.array_equal(*found, equal_nan=True):
+                ours, theirs = (np.sort(values, None) for values in found)
+                if np.array_equal(ours, theirs, equal_nan=True):
+                    return dataset
+        return with_grid(dataset, stored)
+    return dataset
 
 
 def _same_places(ours: xr.Variable, theirs: xr.Variable) -> bool:

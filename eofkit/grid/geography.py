@@ -66,6 +66,8 @@ def locate(array: xr.DataArray) -> Geography:
             )
         names.append(best[0] if best else None)
     axes = {name: coords[name] for name in names if name is not None}
+    if names[0] == "grid_yt" and np.array_equal(axes[names[0]], 1 + np.arange(axes[names[0]].size)):
+        return unplaced("grid_yt only counts the rows of a cubed sphere's tile")
     radians = _are_radians(axes) if names[0] is not None else False
     if radians is None:
         return unplaced(

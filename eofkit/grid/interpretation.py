@@ -15,13 +15,13 @@ import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError, listed
-from eofkit.grid.axes import attribute, coordinates, without_time
-from eofkit.grid.borrowing import grid_variables, with_grid
+from eofkit.grid.axes import attribute, without_time
+from eofkit.grid.borrowing import grid_variables, with_own_grid
 from eofkit.grid.fields import choose_fields, is_sea_mask
 from eofkit.grid.geography import Geography, locate
 from eofkit.grid.labels import blank
 from eofkit.grid.matching import values_on
-from eofkit.grid.origin import consult, source_of
+from eofkit.grid.origin import consult, file_of
 from eofkit.grid.periods import Hints
 from eofkit.grid.placing import Placed, place
 from eofkit.grid.plain import plain_dataset
@@ -113,9 +113,8 @@ def read_field(dataset: xr.Dataset, name: Hashable, samples: Sequence[Hashable])
     placed = place(dataset, name, samples)
     stored = _stored_grid(dataset, placed)
     if stored is not None:
-        with contextlib.suppress(EofkitError):  # A part of the grid is placed as far as it can be.
-            dataset = with_grid(dataset, stored)
-            placed = place(dataset, name, samples)
+        dataset = with_own_grid(dataset, placed.array, samples, stored)
+        placed = place(dataset, name, samples)
     array, geography, evidence = _with_ugrid_places(dataset, placed)
     array = array.drop_vars("mode") if "mode" in array.coords else array
     grid = blank(array, [dim for dim in array.dims if dim not in samples], scalars=True)
@@ -125,17 +124,16 @@ def read_field(dataset: xr.Dataset, name: Hashable, samples: Sequence[Hashable])
 
 
 def _stored_grid(dataset: xr.Dataset, placed: Placed) -> xr.Dataset | None:
-    """The grid in the file of a DataArray that may have lost its mesh, mapping or land mask."""
+    """The grid in the file of a field that may have lost its mesh, mapping or land mask."""
     array, geography, _ = placed
-    if (
-        len(dataset.data_vars) > 1
-        or geography.doubt
-        or (geography.dims and not geography.is_points)
-    ):
+    if geography.doubt or (geography.dims and not geography.is_points):
         return None
-    is_mesh = len(geography.dims) != 2
-    if is_mesh or any(str(dim).startswith("eta_") for dim in geography.dims):
-        return consult(source_of(array, *coordinates(array).values()), grid_variables)
+    is_alone = all(
+        set(array.dims) <= set(other.dims) for other in dataset.data_vars.variables.values()
+    )
+    is_masked = any(str(dim).startswith("eta_") for dim in geography.dims)
+    if is_alone and (len(geography.dims) != 2 or is_masked):
+        return consult(file_of(array), grid_variables)
     return None
 
 

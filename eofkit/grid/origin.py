@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import xarray as xr
 
 from eofkit.errors import ignoring
+from eofkit.grid.axes import coordinates, holds_dates
 
 Result = TypeVar("Result")
 
@@ -17,6 +18,53 @@ Result = TypeVar("Result")
 def source_of(*variables: Any) -> str:
     """The first file that the encoding of one of these names, or ""."""
     return next((str(v.encoding["source"]) for v in variables if v.encoding.get("source")), "")
+
+
+def file_of(array: xr.DataArray) -> str:
+    """Arithmetic drops an array's own encoding, but keeps that of its coordinates."""
+    return source_of(array, *coordinates(array).values())
+
+
+def stored_encoding(array: xr.DataArray) -> dict[Any, Any]:
+    """The encoding of `array`, or that of its namesake in the file, where arithmetic lost it."""
+    if "source" in array.encoding:
+        return array.encoding
+    return consult(file_of(array), _encoding, array.name) or array.encoding
+
+
+def _encoding(dataset: xr.Dataset, name: Hashable) -> dict[Any, Any]:
+    return dict(dataset.variables[name].encoding)
+
+
+def first_values(
+    array: xr.DataArray, dims: Sequence[Hashable], later: int = 0
+) -> tuple[Any, Any] | None:
+    """The first values of `array` along `dims`, and those that its file has under their labels.
+
+    With `later`, the file's are that many steps on. It is None if they cannot be compared.
+    """
+    coords, labels = coordinates(array), []
+    if "source" not in array.encoding or not all(dim in array.indexes for dim in dims):
+        return None
+    for dim in dims:
+        first = coords[dim][:1].to_base_variable()
+        if holds_dates(first):
+            if "units" not in first.encoding:
+                return None
+            first = xr.coders.CFDatetimeCoder().encode(first)
+            if first.attrs["units"].split()[0] != coords[dim].encoding["units"].split()[0].lower():
+                return None
+        labels.append((dim, first.values.item()))
+    stored = consult(source_of(array), _values_at, array.name, tuple(labels), later)
+    ours = array.variable.isel(dict.fromkeys(dims, 0))
+    if stored is None or set(stored.dims) != set(ours.dims):
+        return None
+    return ours.values, stored.transpose(*ours.dims).values
+
+
+def _values_at(dataset: xr.Dataset, name: Hashable, labels: tuple, later: int) -> xr.Variable:
+    at = {dim: dataset.indexes[dim].get_loc(label) + later for dim, label in labels}
+    return dataset.variables[name].isel(at).compute()
 
 
 def consult(source: str, read: Callable[..., Result], *arguments: Any) -> Result | None:
@@ -29,7 +77,7 @@ def consult(source: str, read: Callable[..., Result], *arguments: Any) -> Result
             return None
         status = Path(source).stat()
         return _consulted(source, (status.st_mtime_ns, status.st_size), read, arguments)
-    except (OSError, RuntimeError, ValueError, KeyError, ImportError):
+    except (OSError, RuntimeError, ValueError, LookupError, TypeError, ImportError):
         return None
 
 

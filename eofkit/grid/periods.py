@@ -17,13 +17,14 @@ import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError
-from eofkit.grid.axes import attribute, holds_dates
+from eofkit.grid.axes import attribute, coordinates, holds_dates, is_start_of_forecast
 from eofkit.grid.calendars import decode_times, is_encoded_time
 from eofkit.grid.clock import DAY, MONTH, YEAR, Clock, Period, from_dates
-from eofkit.grid.origin import consult, source_of
+from eofkit.grid.origin import consult, first_values, source_of
 
 ATTRIBUTE = "eofkit_period"
 _WRITTEN = re.compile(r"(\d+) (month|day|second)s?, stamped (?:at the end|in month (\d+))")
+_MEAN_IN_TIME = re.compile(r"time: *(mean|sum|m..imum)", re.IGNORECASE)
 _IN_DOUBT = "stamped at either end"
 _SAMPLED = 9  # Periods are alike, so a few of them show their length.
 
@@ -48,12 +49,11 @@ def read_clock(
     time: xr.Variable,
     others: Mapping[Any, xr.Variable],
     hints: Hints,
-    *,
-    as_stored: bool = False,
+    array: xr.DataArray,
 ) -> Clock | None:
-    """The clock of a time coordinate, or None if it holds neither dates nor numbers.
+    """The clock of a time coordinate of `array`, or None if it holds neither dates nor numbers.
 
-    `others` may hold its bounds. `as_stored` says that no arithmetic has touched the values.
+    `others` may hold its bounds.
     """
     clock = _labels(name, time)
     if clock is None or clock.stamps is None:
@@ -63,7 +63,8 @@ def read_clock(
         _from_bounds(name, time, others, clock)
         or _from_attribute(time, ordered)
         or _from_option(ordered, hints.stamps)
-        or _without_bounds(name, time, ordered, hints.like, as_stored)
+        or _from_forecast(array, ordered)
+        or _without_bounds(name, time, ordered, hints.like, array)
     )
     clock = _within_periods(clock, finding.period)
     return dataclasses.replace(clock, **finding._asdict())
@@ -230,25 +231,34 @@ def _frequency(time: xr.Variable) -> str:
 
 
 def _without_bounds(
-    name: Hashable, time: xr.Variable, clock: Clock, like: Clock | None, as_stored: bool
+    name: Hashable, time: xr.Variable, clock: Clock, like: Clock | None, array: xr.DataArray
 ) -> _Finding:
     lost = attribute(time, "bounds") or (time.attrs.get(ATTRIBUTE) == _IN_DOUBT and "its bounds")
     told = like is not None and like.given and like.side == "end"
     at_edges = _could_be_either_end(clock)
+    as_stored = "source" in array.encoding
     # Months picked out of a file look like seasonal means, and only the file tells them apart.
-    picked = as_stored and time.shape != time.encoding.get("original_shape", time.shape)
+    picked = time.shape != time.encoding.get("original_shape", time.shape)
     coarse = len(clock) == 1 or clock.step_days.min() > 45
     stored = None
     if (lost and (at_edges or clock.resolution < DAY or coarse)) or (picked and coarse):
         stored = _in_source(name, time, clock)
+    if stored is not None and stored.period.at_end and _is_relabelled(array, time):
+        return _stamped_at(clock, "start", "labels that were moved since the file was read")
     if stored is not None and (stored.side or (stored.period != Period() and not stored.doubt)):
         period = stored.period
-        if not (as_stored or period.at_end or period.seconds):
-            period = _from_steps(time, clock)  # A running mean keeps the stamps of its months.
+        if not (as_stored or period.at_end or period.months != 1):
+            period = Period()  # They may be running means, which keep the stamps of their months.
         return _Finding(period, f"{stored.evidence} in {Path(source_of(time)).name}", stored.side)
     if like and like.period.at_end and np.array_equal(like.label_stamps, clock.label_stamps):
         return _Finding(like.period, "stamps that equal the fitted ones", "end")
-    if not at_edges or not (lost or told):
+    # With no bounds at all, a run of means from February to January is suspect, but no proof.
+    is_suspect = (
+        _MEAN_IN_TIME.search(attribute(array, "cell_methods"))
+        and time.shape == time.encoding.get("original_shape", time.shape)
+        and _runs_a_step_late(clock)
+    )
+    if not at_edges or not (lost or told or is_suspect):
         return _Finding(_from_steps(time, clock), "no bounds say otherwise")
     if "avg_period" in time.attrs or "delta_t" in time.attrs:
         return _stamped_at(clock, "start", "the attributes of NOAA PSL, which stamps the start")
@@ -256,9 +266,11 @@ def _without_bounds(
         if lost or clock.calendar:
             return _stamped_at(clock, like.side, "the stamps option of the fit")
     # The ends of a slice say nothing about the record that it was cut from.
-    if (stored is None or len(stored) < len(clock)) and (finding := _from_record(time, clock)):
+    is_whole = stored is None or len(stored) < len(clock)
+    if is_whole and (lost or told) and (finding := _from_record(time, clock)):
         return finding
-    cause = f"{lost} cannot be found" if lost else "the fitted data were stamped at the end"
+    cause = "the fitted data were stamped at the end" if told else "they run on to 1 January"
+    cause = f"{lost} cannot be found" if lost else cause
     doubt = (
         f"the stamps of {name}, such as {clock[:1].describe(0)}, could be the start or the end of "
         f'each mean, and {cause}. Pass stamps="start" or stamps="end" to say which (CESM stamps '
@@ -274,16 +286,23 @@ def _could_be_either_end(clock: Clock) -> bool:
     return not (clock.label_stamps % (DAY if daily else MONTH)).any()
 
 
-def _from_record(time: xr.Variable, clock: Clock, is_whole: bool = False) -> _Finding | None:
-    """Runs start on 1 January, and cover whole years."""
+def _runs_a_step_late(clock: Clock) -> bool:
+    """Whether the stamps cover whole years only if each marks the end of its step."""
     first, last = clock.label_stamps[[0, -1]] % YEAR
     step = clock.step_days.min(initial=np.inf)
-    if step < 45 and last == 0 and first == (MONTH if step > 20 else round(step) * DAY):
+    return bool(step < 45 and last == 0 and first == (MONTH if step > 20 else round(step) * DAY))
+
+
+def _from_record(time: xr.Variable, clock: Clock, is_whole: bool = False) -> _Finding | None:
+    """Runs start on 1 January, and cover whole years."""
+    step = clock.step_days.min(initial=np.inf)
+    if _runs_a_step_late(clock):
         start = "February" if step > 20 else "after 1 January"
         return _stamped_at(clock, "end", f"a record that runs from {start} to January")
-    # A model's end stamps, cut to whole years, start on 1 January too; so this is for observations.
+    # End stamps that were cut to whole years start on 1 January too, so a file of months may err.
     real = clock.calendar in (None, "standard", "proleptic_gregorian")
-    if real and first == 0 and (is_whole or (_is_resampled(time) and _frequency(time))):
+    by_pandas = _is_resampled(time) and _frequency(time)
+    if real and not clock.label_stamps[0] % YEAR and (by_pandas or (is_whole and step < 20)):
         return _stamped_at(clock, "start", "a record that starts on 1 January")
     if _is_resampled(time) and 45 < step < np.inf and (clock.label_stamps % YEAR).any():
         return _Finding(_from_steps(time, clock), "its steps, after resampling", "start")
@@ -297,8 +316,34 @@ def _in_source(name: Hashable, time: xr.Variable, clock: Clock) -> Clock | None:
         return None
     # Labels that the file lacks were changed after reading, unless later files hold them.
     labels = clock.label_stamps
-    known = np.isin(labels, stored.label_stamps) | (labels > stored.label_stamps.max())
-    return stored if known.all() else None
+    if (np.isin(labels, stored.label_stamps) | (labels > stored.label_stamps.max())).all():
+        return stored
+    if stored.period.at_end and np.array_equal(labels[1:], stored.label_stamps[: len(labels) - 1]):
+        evidence = "labels that are one step earlier than"
+        return dataclasses.replace(stored, period=Period(), side="start", evidence=evidence)
+    return None
+
+
+def _is_relabelled(array: xr.DataArray, time: xr.Variable) -> bool:
+    """Whether the values are the file's of one step later, as when its stamps were corrected."""
+
+    def is_stored(later: int) -> bool:
+        found = first_values(array, time.dims, later) if time.ndim else None
+        return found is not None and bool(np.isin(found[0][np.isfinite(found[0])], found[1]).all())
+
+    return is_stored(later=1) and not is_stored(later=0)
+
+
+def _from_forecast(array: xr.DataArray, clock: Clock) -> _Finding | None:
+    """GRIB's mean or sum over a range of steps is valid at the end of that range."""
+    kind, coords = attribute(array, "GRIB_stepType"), coordinates(array).items()
+    starts = [v for name, v in coords if is_start_of_forecast(name, v) and holds_dates(v)]
+    if kind not in ("avg", "accum", "max", "min") or not starts or not _could_be_either_end(clock):
+        return None
+    days = 365.2425 * (clock.elapsed[0] - from_dates(np.ravel(starts[0].values)).elapsed.min())
+    if len(clock) < 2 or days < 0.9 * clock.step_days.min():
+        return None  # The range is shorter than the step, as in ERA5's monthly means.
+    return _stamped_at(clock, "end", f"GRIB's step type, {kind}")
 
 
 def _stored_clock(dataset: xr.Dataset, name: Hashable) -> Clock | None:

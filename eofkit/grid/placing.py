@@ -14,6 +14,7 @@ from eofkit.grid.axes import attribute, coordinates, role, role_and_evidence
 from eofkit.grid.geography import Geography, locate, unplaced
 from eofkit.grid.labels import with_coords
 from eofkit.grid.mappings import find_mapping, from_mapping
+from eofkit.grid.origin import stored_encoding
 
 _TIMES_COMPARED = 12
 _COMPARED_WHOLE = 2**20  # Values. Beyond it, reading the coordinates would rival the fit.
@@ -37,7 +38,7 @@ def place(dataset: xr.Dataset, name: Hashable, samples: Sequence[Hashable]) -> P
             continue
         # WRF, and files joined along time, repeat the coordinates at every time.
         if repeats := [dim for dim in variable.dims if dim not in space]:
-            moving += [key] * bool(_moves(variable, repeats))
+            moving += [key] * moves(variable, repeats)
             checks.add("the same at each time")
         if repeats or key not in array.coords:
             extra[key] = variable.isel(dict.fromkeys(repeats, 0))
@@ -58,6 +59,12 @@ def place(dataset: xr.Dataset, name: Hashable, samples: Sequence[Hashable]) -> P
             "",
         )
     geography, origin = locate(array), ""
+    if geography.doubt and (declared := stored_encoding(array).get("coordinates")):
+        # POP gives each field the coordinates of both of its grids, and names the right ones.
+        array = array.copy(deep=False)
+        array.encoding = array.encoding | {"coordinates": declared}
+        geography = locate(array)
+    array = _without_rivals(array, geography)
     if geography.names == (None, None) and not geography.doubt:
         try:
             array, origin = _computed(dataset, array, mapping)
@@ -71,6 +78,19 @@ def place(dataset: xr.Dataset, name: Hashable, samples: Sequence[Hashable]) -> P
         array = array.assign_coords({k: array[k].assign_attrs(units="radians") for k in axes})
         checks.add("in radians, by name and range")
     return Placed(array, geography, "; ".join(evidence + sorted(checks)))
+
+
+def _without_rivals(array: xr.DataArray, geography: Geography) -> xr.DataArray:
+    """A result keeps only the coordinates that were chosen, so that it reads the same again."""
+    if len(geography.dims) < 2 or not geography.is_points:
+        return array
+    rivals = [
+        key
+        for key, variable in coordinates(array).items()
+        if variable.dims == geography.dims and key not in geography.names
+        and role(key, variable) in ("latitude", "longitude")
+    ]  # fmt: skip
+    return array.drop_vars(rivals) if rivals else array
 
 
 def _computed(
@@ -124,7 +144,7 @@ def largest_change(variable: xr.Variable, dims: Sequence[Hashable]) -> tuple[np.
     return first, float(np.fmax.reduce(np.abs(values - first), None, initial=0))
 
 
-def _moves(coordinate: xr.Variable, dims: Sequence[Hashable]) -> bool:
+def moves(coordinate: xr.Variable, dims: Sequence[Hashable]) -> bool:
     """By a quarter of a cell or more: files differ by less where a run was restarted."""
     first, change = largest_change(coordinate, dims)
     if change < 1e-4:
@@ -132,4 +152,4 @@ def _moves(coordinate: xr.Variable, dims: Sequence[Hashable]) -> bool:
     if first.ndim == 1:
         first = np.sort(first)
     steps = [np.abs(np.diff(first, axis=axis)) for axis in range(first.ndim)]
-    return change > max((np.nanmedian(step) for step in steps if step.size), default=0) / 4
+    return bool(change > max((np.nanmedian(step) for step in steps if step.size), default=0) / 4)

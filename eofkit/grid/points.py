@@ -56,11 +56,12 @@ def structured_areas(lat: np.ndarray, lon: np.ndarray) -> tuple[np.ndarray, str]
     if (nside := _healpix_side(rings, lon)) is not None:
         return np.full(shape, np.pi / (3 * nside**2)), f"area, of HEALPix cells (nside {nside})"
     bands = sphere.latitude_bands(rings.lats)[rings.ring]
-    if 2 * len(rings.lats) > lat.size:
-        return None
     if (widths := _lattice_widths(rings, lon)) is not None:
         return (bands * widths).reshape(shape), "area, from the coordinates"
     if (widths := _reduced_widths(rings, lon)) is not None:
+        # A narrow cut misses some rows, and those beside them must not grow into their place.
+        even = np.cos(np.radians(lat)) * np.radians(np.median(np.diff(rings.lats)))
+        bands = np.where((np.abs(bands - even) < 0.03 * even) | (np.abs(lat) == 90), bands, even)
         return (bands * widths).reshape(shape), "area, from the rows of a reduced grid"
     return None
 
@@ -87,7 +88,10 @@ def _healpix_side(rings: _Rings, lon: np.ndarray) -> int | None:
 def _lattice_widths(rings: _Rings, lon: np.ndarray) -> np.ndarray | None:
     """For a meshgrid or a stacked map, in which all rows share their columns."""
     lons, columns = _distinct(lon)
-    if 2 * len(lons) > lon.size or len(rings.lats) * len(lons) > 100 * lon.size:
+    if (
+        2 * max(len(lons), len(rings.lats)) > lon.size
+        or len(rings.lats) * len(lons) > 100 * lon.size
+    ):
         return None
     # The rows of a reduced grid interleave, so that few neighbours are in adjacent columns.
     taken = np.sort(rings.ring * (len(lons) + 1) + columns)
@@ -101,7 +105,7 @@ def _lattice_widths(rings: _Rings, lon: np.ndarray) -> np.ndarray | None:
 def _reduced_widths(rings: _Rings, lon: np.ndarray) -> np.ndarray | None:
     """For a grid whose rows each divide the circle evenly, as reduced Gaussian grids' do."""
     adjacent, spacing = rings.steps < 1.02 * rings.narrowest(), np.diff(rings.lats)
-    if np.count_nonzero(adjacent) < 0.4 * lon.size or not len(spacing):
+    if np.count_nonzero(adjacent) < 0.25 * lon.size or not len(spacing):
         return None
     # Any symmetric mesh has points on circles of latitude, but those are unevenly spaced.
     if np.mean(np.abs(spacing / np.median(spacing) - 1) < 0.05) < 0.8:
@@ -175,12 +179,14 @@ def voronoi_areas(lat: np.ndarray, lon: np.ndarray) -> np.ndarray | None:
     reach = np.zeros(len(points))
     np.maximum.at(reach, triangles, np.linalg.norm(corners[:, :1] - centres[:, None], axis=-1))
     distances, around = KDTree(points).query(points, k=min(_NEIGHBOURS, len(points)), workers=-1)
-    if rim.any() or (reach > 1.5 * distances[:, -1]).any():
+    if rim.any() or (reach > distances[:, -1]).any():
         spacing = distances[:, 1:3].mean(1)
         usual = np.quantile(np.where(rim, np.inf, reach)[around], 0.25, axis=1, method="lower")
-        # A coarse cell reaches far too, but not beside its own spacing.
-        stretch = reach / spacing / np.median((reach / spacing)[~rim if not rim.all() else rim])
-        rim |= (stretch > 1.35) | ((stretch > 1.15) & (reach > 1.3 * usual)) | (cells <= 0)
+        # A coarse cell reaches far too, but not beside its own spacing. An uneven mesh gets slack.
+        least, typical = np.quantile(reach / spacing, [0.05, 0.25])
+        stretch, slack = reach / spacing / typical, 1 - least / typical
+        is_wider = (stretch > 1 + max(0.15, 4 * slack)) & (reach > 1.3 * usual)
+        rim |= (stretch > 1 + max(0.35, 7 * slack)) | is_wider | (cells <= 0)
         rim |= reach > distances[:, -1]
         if rim.all():
             cells = spacing**2

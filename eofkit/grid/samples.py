@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError, listed, unknown
-from eofkit.grid.axes import attribute, coordinates, dim_role, holds_dates, role
+from eofkit.grid.axes import coordinates, dim_role, holds_dates, is_start_of_forecast, role
 from eofkit.grid.calendars import is_encoded_time
 from eofkit.grid.clock import MONTH, Clock
 from eofkit.grid.labels import blank, labelled, spread
@@ -196,13 +196,9 @@ def time_name(array: xr.DataArray, dim: Hashable | None) -> Hashable | None:
         along = [d for d in variable.dims if d == dim or array.sizes[d] > 1]
         if along == ([] if dim is None else [dim]) and role(name, variable) == "time":
             dated = holds_dates(variable) or is_encoded_time(name, variable)
-            if not _is_start_of_forecast(name, variable) or name == dim or dim is None:
-                ranks[name] = dated, not _is_start_of_forecast(name, variable), name == dim
+            if not is_start_of_forecast(name, variable) or name == dim or dim is None:
+                ranks[name] = dated, not is_start_of_forecast(name, variable), name == dim
     return max(ranks, key=ranks.__getitem__, default=None)
-
-
-def _is_start_of_forecast(name: Hashable, variable: xr.Variable) -> bool:
-    return "forecast_reference_time" in (name, attribute(variable, "standard_name"))
 
 
 def _pooled_leads(array: xr.DataArray, dims: Sequence[Hashable]) -> str:
@@ -232,7 +228,7 @@ def find_samples(
     time, others = coordinates(array)[name], {} if dataset is None else dataset.variables
     if name not in mask.coords and dims:  # It has a second dimension, of length 1.
         mask = mask.assign_coords({name: (dims[-1], np.ravel(time.values), time.attrs)})
-    clock = read_clock(name, time, others, hints, as_stored="source" in array.encoding)
+    clock = read_clock(name, time, others, hints, array)
     if clock is None or (len(clock) > 1 and np.ptp(clock.elapsed) == 0):
         return Samples(mask), None  # All times equal: the file has none to speak of.
     if len(dims) > 1 and (doubt := _pooled_leads(array, dims)):

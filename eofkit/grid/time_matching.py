@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from calendar import month_name
+
 import numpy as np
 
 from eofkit.errors import EofkitError
@@ -92,16 +94,16 @@ def _years(clock: Clock, other: Clock) -> np.ndarray:
         return years
     if other.season and month in other.season:
         return years + (month > other.season[-1])
-    if (month, day) != (12, 1):
+    if month < 11 or day != 1:
         return years
     if other.stamps is not None and (other.months <= 3).all():
         return years + 1
     if other.stamps is not None and not other.period.months and not _is_end_of_year(other):
         return years
     raise EofkitError(
-        "One record has a value each year, stamped on 1 December, which could be a December or "
-        "the winter that starts then. Label it with the years to pair it with: for winters, as "
-        "with data.assign_coords(time=data.time.dt.year + 1); for Decembers, without the + 1."
+        f"One record has a value each year, stamped on 1 {month_name[month]}, which could be that "
+        "month or the winter that starts then. Label it with the years to pair it with: for winters"
+        ", as with data.assign_coords(time=data.time.dt.year + 1); otherwise without the + 1."
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from eofkit.grid.axes import attribute, coordinates
+from eofkit.grid.origin import stored_encoding
 
 LIMITS = ("valid_range", "valid_min", "valid_max")
 DECLARATIONS = (*LIMITS, "flag_values")
@@ -69,7 +70,12 @@ def declared(array: xr.DataArray) -> Validity:
     from_file = any("source" in coordinate.encoding for coordinate in coordinates(array).values())
     joined = array.size > math.prod(array.encoding.get("original_shape", array.shape))
     computed = (from_file and "source" not in array.encoding) or joined
-    return dataclasses.replace(stated(array.variable), computed=computed)
+    variable = array.variable
+    in_integers = any(_numbers(array.attrs, key).dtype.kind in "iu" for key in DECLARATIONS)
+    if computed and in_integers and array.dtype.kind == "f":  # They may be in packed units.
+        variable = variable.copy(deep=False)
+        variable.encoding = stored_encoding(array)
+    return dataclasses.replace(stated(variable), computed=computed)
 
 
 def stated(variable: xr.Variable) -> Validity:

@@ -10,6 +10,7 @@ import numpy as np
 KEPT = 8  # The most flags at one end of a field's values.
 MANY = 10  # So many equal extremes are no accident, as two from a duplicated cell may be.
 _FAR = 1.5  # In ranges of the rest.
+_APART = 0.3  # The same, for a value that is very common, and is negative or customary.
 _HUGE = 1e9
 # A flag that occurs once looks like a real extreme, unless it is one of these.
 _NINES = [99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999, 9999999]
@@ -73,7 +74,7 @@ def find(tally: Tally, zero_is_natural: bool, *, partial: bool = False) -> Flags
         return Flags(values.tolist(), float(values[0]), np.nan, np.nan)
     if size > 2 * KEPT + 1 and not values[0] < 0 <= values[KEPT]:
         widest = max(values[KEPT] - values[0], values[-1] - values[-KEPT - 1])
-        if widest <= _FAR * (values[-KEPT - 1] - values[KEPT]):
+        if widest <= _APART * (values[-KEPT - 1] - values[KEPT]):
             return None
     # Try every way to take some values off each end, and keep the most that are flags.
     most = min(KEPT, size - 1)
@@ -84,7 +85,7 @@ def find(tally: Tally, zero_is_natural: bool, *, partial: bool = False) -> Flags
     below = np.where(lows > 0, values[lows] - values[lows - 1], np.inf)
     above = np.where(highs < size - 1, values[(highs + 1) % size] - values[highs], np.inf)
     signed = (lows > 0) & (values[lows - 1] < 0) & (values[lows] >= 0)
-    apart = ((below > _FAR * spans) | signed) & (above > _FAR * spans)
+    apart = ((below > _APART * spans) | signed) & (above > _APART * spans)
     for i in sorted(np.flatnonzero(apart), key=lambda i: highs[i] - lows[i]):
         rest = values[lows[i] : highs[i] + 1]
         outer = np.r_[: lows[i], highs[i] + 1 : size]
@@ -108,6 +109,9 @@ def _is_flag(
     customary = is_customary(value)
     if abs(value) >= _HUGE and gap > (1e2 if customary else 1e5) * max(span, abs(low), abs(high)):
         return True
+    if count >= MANY and len(rest) > KEPT and gap > _APART * span:
+        if abs(value) < _HUGE and (customary or value < min(low, -1)):
+            return True
     if customary and abs(value) < _HUGE:
         # Rain can span more than the distance to −99.9, but is never negative.
         return (value < 0 <= low < high) or (gap > _FAR * span and (low < high or gap > 900))

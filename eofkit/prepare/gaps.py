@@ -46,6 +46,7 @@ def usable_columns(
             raise EofkitError(
                 f'{count} (first at {place}). Pass missing="fill" to fill them{drop}.'
                 + "".join(f" {note}" for note in source.notes)
+                + " If they are valid after all, pass invalid=None." * source.hides_values
             )
         notes.append(f"{count}, which were {'filled' if missing == 'fill' else 'left out'}.")
     if empty := np.count_nonzero(~survey.used):

@@ -59,6 +59,10 @@ class Source:
         return [found.validity for found in self.verdicts or self.screens]
 
     @property
+    def hides_values(self) -> bool:
+        return any(verdict.hidden for verdict in self.verdicts)
+
+    @property
     def notes(self) -> list[str]:
         return [note for verdict in self.verdicts for note in verdict.notes]
 

@@ -93,6 +93,7 @@ def _looks_wrong(block: np.ndarray, extremes: np.ndarray, screen: Screen) -> boo
 class Verdict(NamedTuple):
     validity: Validity  # What is missing.
     notes: list[str]
+    hidden: int  # How many values it makes missing.
 
 
 def settle(raw: Matrix, screen: Screen, samples: Samples, field: Field) -> Verdict:
@@ -116,21 +117,32 @@ def settle(raw: Matrix, screen: Screen, samples: Samples, field: Field) -> Verdi
         )
     validity = dataclasses.replace(validity, marks=validity.marks + screen.given)
     tally = tally.without(validity.invalid(tally.values))
-    if count := int(total - tally.counts.sum()):
+    if hidden := int(total - tally.counts.sum()):
         why = ", ".join(filter(None, [stated.evidence, "the invalid option" * bool(screen.given)]))
-        notes.append(f"{count:,} values of {field.name} are invalid by {why}, so they are missing.")
+        notes.append(
+            f"{hidden:,} values of {field.name} are invalid by {why}, so they are missing."
+        )
     found = flags.find(tally, screen.zero_is_natural) if screen.seeks_flags else None
     if found is None or (found.value == 0 and raw.dtype.kind == "c"):
-        return Verdict(validity, notes)
+        return Verdict(validity, notes, hidden)
     count, place, is_constant = _occurrences(raw, found.value, samples, field)
     is_small = found.value and -1 < found.value < max(found.low, 1)
-    if is_constant and is_small and not flags.is_customary(found.value):
-        return Verdict(validity, notes)  # Cells that stay at a small value are merely constant.
+    # ERA5 gives glaciers 10 m of snow.
+    is_cap = (
+        found.value > 0 and abs(found.low) < 1e-6 * found.high and not math.log10(found.value) % 1
+    )
+    if (
+        is_constant
+        and (is_small or is_cap)
+        and found.value < 1e6
+        and not flags.is_customary(found.value)
+    ):
+        return Verdict(validity, notes, hidden)  # These cells are merely constant.
     if is_constant and found.value == 0:
         notes.append(
             f"{field.name} is always 0, far from its other values, in cells taken as land."
         )
-        return Verdict(dataclasses.replace(validity, marks=(*validity.marks, 0.0)), notes)
+        return Verdict(dataclasses.replace(validity, marks=(*validity.marks, 0.0)), notes, hidden)
     raise _undeclared(field, found, count, place)
 
 
@@ -169,11 +181,15 @@ def _runs_on(inside: Tally, beyond: Tally, computed: bool) -> bool:
     if not len(inside.values):
         return len(beyond.values) > flags.KEPT
     gap = beyond.values[0] - inside.values[-1]
+    is_joined = bool(gap <= 0.25 * np.ptp(inside.values) or len(inside.values) < flags.KEPT)
     if computed:
-        return bool(gap <= 0.25 * np.ptp(inside.values) or len(inside.values) < flags.KEPT)
+        return is_joined
     if len(beyond.values) <= flags.KEPT:
         return False
     last, first, far = slice(-flags.KEPT, None), slice(flags.KEPT), slice(-flags.KEPT, None)
+    # Flags are rare beside the data. Other units put most of the data beyond the limit.
+    if beyond.counts.sum() > inside.counts.sum() and is_joined:
+        return True
     thins_out = beyond.density(far) < beyond.density(first) / 3
     is_even = beyond.density(first) < 6 * inside.density(last)
     return bool(gap <= 4 * np.ptp(inside.values[last]) and thins_out and is_even)

@@ -20,9 +20,9 @@ from eofkit.results.storage.contents import SAMPLES, Contents, Description, cell
 
 Variables = dict[Hashable, xr.Variable]
 
-# These point at variables that are left behind, or would make a reader decode the values again.
+# These describe what was left behind, or would make a reader decode the values again.
 _DROPPED = (
-    *("bounds", "climatology", "formula_terms", "coordinates"),
+    *("bounds", "climatology", "formula_terms", "coordinates", "actual_range"),
     *("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"),
 )
 
