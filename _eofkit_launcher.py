@@ -6,9 +6,7 @@ import argparse
 import contextlib
 import io
 import os
-import signal
 import sys
-import threading
 from collections.abc import Iterator, Sequence
 
 __version__ = "0.1.0"
@@ -51,7 +49,9 @@ def _ending_on_signals() -> Iterator[None]:
     An exception would have to wait for a long call into a library, and could land inside one of
     its locks. So a thread is woken instead, and the main one is never interrupted.
     """
+    import signal
     import socket
+    import threading
 
     if threading.current_thread() is not threading.main_thread():
         yield

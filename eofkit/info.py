@@ -11,7 +11,7 @@ import xarray as xr
 
 from eofkit.errors import EofkitError, listed
 from eofkit.grid.axes import attribute, coordinates, role_and_evidence
-from eofkit.grid.calendars import FOUND_IN, is_encoded_time
+from eofkit.grid.calendars import FOUND_IN, is_in_digits
 from eofkit.grid.fields import candidates, choose_fields
 from eofkit.grid.interpretation import Input
 from eofkit.grid.region import describe_extent
@@ -76,7 +76,7 @@ def _times(samples: Samples) -> Iterator[tuple[str, str]]:
         return
     name = time_name(samples.mask, samples.dims[-1])
     time = coordinates(samples.mask)[name]
-    digits = is_encoded_time(name, time) and not attribute(time, "units")
+    digits = is_in_digits(name, time)
     evidence = "every value is a date" if digits else role_and_evidence(name, time)[1]
     yield "time", _with_evidence(str(name), attribute(time, FOUND_IN) or evidence)
     step = f", usually {np.median(clock.step_days):.4g} days apart" if len(clock) > 1 else ""

@@ -17,7 +17,7 @@ import numpy as np
 
 import eofkit.cli.fit
 import eofkit.recipes
-import eofkit.results.storage  # noqa: F401
+import eofkit.results.storage
 from _eofkit_launcher import main
 
 
@@ -31,7 +31,7 @@ def start(words):
     status = 1
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with contextlib.suppress(BaseException), contextlib.redirect_stdout(io.StringIO()):
-        status = main(words) if words[0] != "python" else exec(words[1]) or 0
+        status = modes.save(words[1]) or 0 if words[0] == "save" else main(words)
     os._exit(status)
 
 
@@ -55,6 +55,7 @@ def trial(words, number, delay):
 
 if __name__ == "__main__":
     output, *words = sys.argv[1:]
+    modes = eofkit.open_dataset("big.nc").eof.fit(n_modes=20) if words[0] == "save" else None
     began = time.monotonic()
     assert os.waitpid(start(words), 0)[1] == 0
     length, size, rng = (

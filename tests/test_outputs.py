@@ -195,9 +195,6 @@ def test_a_cached_recipe_gives_the_warnings_of_the_fit_and_refits_what_is_damage
         assert {line.split()[0] for line in lines} == {expected, "Wrote"}
 
 
-SAVE = "import xarray; xarray.load_dataset('big.nc').eof.fit(n_modes=20).save('out.nc')"
-
-
 @needs_fork
 @pytest.mark.parametrize(
     "words",
@@ -207,7 +204,7 @@ SAVE = "import xarray; xarray.load_dataset('big.nc').eof.fit(n_modes=20).save('o
         ["out.png", "fit", "x.nc", "--modes", "1", "--figure", "out.png"],
         ["out.nc", "fill", "gaps.nc", "--modes", "2", "-o", "out.nc"],
         ["out.png", "figures", "r.toml"],
-        ["out.nc", "python", SAVE],
+        ["out.nc", "save", "out.nc"],
     ],
     ids=lambda words: " ".join(words[:2]),
 )

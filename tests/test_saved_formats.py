@@ -44,6 +44,11 @@ def end_stamped(data):
     return late.assign(time_bnds=(("time", "nbnd"), edges))
 
 
+def in_digits(data):
+    digits = data.time.dt.strftime("%Y%m%d.5").values.astype(float)
+    return data.assign_coords(time=("time", digits, {"units": "day as %Y%m%d.%f"}))
+
+
 MORE = {
     "seasonal": lambda: SMALL.eof.fit("u", season="DJF", remove=SERIES, n_modes=1),
     "end_stamped": lambda: end_stamped(SMALL).eof.fit("u", anomaly="harmonic", n_modes=2),
@@ -109,6 +114,14 @@ def test_a_saved_result_gives_the_answers_that_the_first_release_gave(path):
                 np.testing.assert_allclose(
                     values, expected[f"{kind} {name}"], 0, tolerance, True, name
                 )
+
+
+def test_a_trend_of_format_1_in_dates_that_were_taken_for_numbers_still_applies(tmp_path):
+    """digits-1.cdf is ``in_digits(SMALL).eof.fit("u", detrend=1, n_modes=2)``."""
+    modes = eofkit.load(FOLDER / "digits-1.cdf")
+    in_digits(SMALL).to_netcdf(tmp_path / "icon.nc")
+    for data in (in_digits(SMALL), eofkit.open_dataset(tmp_path / "icon.nc")):
+        np.testing.assert_allclose(modes.project(data), modes.pcs, atol=1e-4)
 
 
 def test_the_periods_of_format_1_are_restored():

@@ -43,6 +43,10 @@ def is_encoded_time(name: Hashable, variable: xr.Variable) -> bool:
     return bool(_SINCE.match(units) or _AS_DIGITS.match(units) or _digit_count(name, variable))
 
 
+def is_in_digits(name: Hashable, variable: xr.Variable) -> bool:
+    return is_encoded_time(name, variable) and not _SINCE.match(attribute(variable, "units"))
+
+
 def decode_times(name: Hashable, variable: xr.Variable) -> xr.Variable:
     """Dates for a variable for which `is_encoded_time` holds."""
     attrs = dict(variable.attrs)

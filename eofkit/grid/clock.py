@@ -133,6 +133,14 @@ class Clock:
         lengths = self.first_days(month_counts + 1) - self.first_days(month_counts)
         return lengths.astype("timedelta64[D]").astype(int)
 
+    def as_digits(self, count: int) -> np.ndarray:
+        """The dates as numbers with `count` digits, such as 19790131.75 for 8."""
+        days = self.label_stamps % MONTH / DAY + 1
+        months = self.month_counts // 12 * 100 + self.months
+        return {6: months, 10: months * 1e4 + days // 1 * 100 + days % 1 * 24}.get(
+            count, months * 100 + days
+        )
+
     def dates_at(self, month_counts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
         """This clock's kind of date, so many `seconds` after the start of each month."""
         offsets = np.asarray(seconds).astype("timedelta64[s]")

@@ -12,7 +12,7 @@ import xarray as xr
 
 from eofkit.errors import EofkitError, listed, unknown
 from eofkit.grid.axes import coordinates, dim_role, holds_dates, is_start_of_forecast, role
-from eofkit.grid.calendars import is_encoded_time
+from eofkit.grid.calendars import FOUND_IN, is_encoded_time, is_in_digits
 from eofkit.grid.clock import MONTH, Clock
 from eofkit.grid.labels import blank, labelled, spread
 from eofkit.grid.periods import Hints, read_clock, with_period
@@ -71,7 +71,21 @@ class Samples:
 
     def placed_like(self, fitted: Samples) -> Samples:
         """The same samples, at the times at which the trend and cycle of `fitted` apply to them."""
-        return Samples(self.mask, self.clock and self.clock.placed_like(fitted.clock))
+        clock, name = self.clock, time_name(self.mask, self.dims[-1] if self.dims else None)
+        if clock is None or clock.stamps is None or name is None:
+            return self
+        if fitted.clock is not None and fitted.clock.stamps is not None:
+            return Samples(self.mask, clock.placed_like(fitted.clock))
+        # A result of format 1 took dates written as digits for numbers, and those in text for none.
+        time = coordinates(self.mask)[name]
+        if FOUND_IN not in time.attrs and not is_in_digits(name, time):
+            return self
+        if fitted.clock is None:
+            return Samples(self.mask)
+        own = coordinates(self.mask).get(self.dims[-1]) if self.dims else time
+        if own is not None and own.dtype.kind in "iuf":
+            return Samples(self.mask, Clock(np.ravel(own.values).astype(float)))
+        return Samples(self.mask, Clock(clock.as_digits(len(str(int(fitted.clock.elapsed[0]))))))
 
     def dated(self, purpose: str) -> Clock:
         """The clock, which `purpose` needs to hold dates."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Hashable
 from pathlib import Path
 
 import xarray as xr
@@ -23,18 +24,23 @@ def write_netcdf(
         for name, variable in dataset.data_vars.variables.items()
         if variable.nbytes > _PIECE and variable.chunks is None and variable.dtype.kind in "iuf"
     }
-    with replacing(path, kind, overwrite) as draft, postponed() as deliver:
-        if not large:
+    with postponed() as deliver, replacing(path, kind, overwrite) as draft:
+        if large:
+            writing = _in_pieces(dataset, large).to_netcdf(draft, engine="netcdf4", compute=False)
+            writing.compute(scheduler="synchronous", callbacks=[(None, None, deliver, None, None)])
+        else:
             dataset.to_netcdf(draft, engine="netcdf4")
-            return
-        import dask.array as da
+        deliver()
 
-        for name, variable in large.items():
-            rows = max(1, len(variable) * _PIECE // variable.nbytes)
-            pieces = da.from_array(variable.values, {0: rows}, name=False)
-            dataset = dataset.assign({name: variable.copy(deep=False, data=pieces)})
-        writing = dataset.to_netcdf(draft, engine="netcdf4", compute=False)
-        writing.compute(scheduler="synchronous", callbacks=[(None, None, deliver, None, None)])
+
+def _in_pieces(dataset: xr.Dataset, large: dict[Hashable, xr.Variable]) -> xr.Dataset:
+    import dask.array as da
+
+    for name, variable in large.items():
+        rows = max(1, len(variable) * _PIECE // variable.nbytes)
+        pieces = da.from_array(variable.values, {0: rows}, name=False)
+        dataset = dataset.assign({name: variable.copy(deep=False, data=pieces)})
+    return dataset
 
 
 def read_netcdf(path: str | os.PathLike[str]) -> xr.Dataset:

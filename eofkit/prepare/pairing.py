@@ -206,7 +206,6 @@ def paired_times(new: Clock, left: Clock, right: Clock, lag: int) -> np.ndarray:
             "times. Give them the same kind of time coordinate."
         )
     require_certain(new, left)
-    new = new.placed_like(left)
     if right.stamps is None:
         own, fitted = (c.elapsed if c.stamps is None else c.stamps // YEAR for c in (new, left))
         return _snapped(own + (right.elapsed[0] - fitted[0]), right.elapsed)

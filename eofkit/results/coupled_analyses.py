@@ -137,7 +137,7 @@ def predicted_pcs(coupled: Coupled, pcs: xr.DataArray) -> xr.DataArray:
 
     mine, theirs = left._preparation.samples, right._preparation.samples
     dims = time_last(pcs, pcs.dims[:-1])
-    clock = find_samples(pcs, dims)[0].clock
+    clock = find_samples(pcs, dims)[0].placed_like(mine).clock
     if clock is None or mine.clock is None or theirs.clock is None:
         return predicted
     times = pairing.paired_times(clock, mine.clock, theirs.clock, coupled.lag)
