@@ -66,6 +66,14 @@ def test_stamps_that_could_be_either_end_are_refused_until_the_option_says_which
     assert data.eof.mca(true, stamps=side, anomaly="monthly").pc_correlation[0] > 0.999999
 
 
+def test_a_doubt_stays_with_the_pcs_through_a_file(true, tmp_path):
+    end_stamped(true).x[11:-1].eof.fit(anomaly="mean").save(tmp_path / "modes.nc")
+    first = xr.load_dataset(tmp_path / "modes.nc").pcs.sel(mode=1)
+    for series in (first, first[1:-11]):
+        with pytest.raises(EofkitError, match="could be the start or the end"):
+            true.eof.fit(anomaly="monthly", sign={1: series})
+
+
 def test_the_option_serves_data_that_never_had_bounds_and_is_not_forced_on_others(true):
     true = true.convert_calendar("standard")
     bare = end_stamped(true).x.drop_attrs().assign_attrs(units="K")

@@ -233,7 +233,9 @@ def _frequency(time: xr.Variable) -> str:
 def _without_bounds(
     name: Hashable, time: xr.Variable, clock: Clock, like: Clock | None, array: xr.DataArray
 ) -> _Finding:
-    lost = attribute(time, "bounds") or (time.attrs.get(ATTRIBUTE) == _IN_DOUBT and "its bounds")
+    # A result that was in doubt stays so: neither its own file nor a slice of it shows more.
+    inherited = time.attrs.get(ATTRIBUTE) == _IN_DOUBT
+    lost = attribute(time, "bounds") or (inherited and "its bounds")
     told = like is not None and like.given and like.side == "end"
     at_edges = _could_be_either_end(clock)
     as_stored = "source" in array.encoding
@@ -242,7 +244,7 @@ def _without_bounds(
     coarse = len(clock) == 1 or clock.step_days.min() > 45
     stored = None
     if (lost and (at_edges or clock.resolution < DAY or coarse)) or (picked and coarse):
-        stored = _in_source(name, time, clock)
+        stored = None if inherited else _in_source(name, time, clock)
     if stored is not None and stored.period.at_end and _is_relabelled(array, time):
         return _stamped_at(clock, "start", "labels that were moved since the file was read")
     if stored is not None and (stored.side or (stored.period != Period() and not stored.doubt)):
@@ -255,7 +257,7 @@ def _without_bounds(
     # With no bounds at all, a run of means from February to January is suspect, but no proof.
     is_suspect = (
         _MEAN_IN_TIME.search(attribute(array, "cell_methods"))
-        and time.shape == time.encoding.get("original_shape", time.shape)
+        and not picked
         and _runs_a_step_late(clock)
     )
     if not at_edges or not (lost or told or is_suspect):
@@ -266,7 +268,7 @@ def _without_bounds(
         if lost or clock.calendar:
             return _stamped_at(clock, like.side, "the stamps option of the fit")
     # The ends of a slice say nothing about the record that it was cut from.
-    is_whole = stored is None or len(stored) < len(clock)
+    is_whole = not inherited and (stored is None or len(stored) < len(clock))
     if is_whole and (lost or told) and (finding := _from_record(time, clock)):
         return finding
     cause = "the fitted data were stamped at the end" if told else "they run on to 1 January"

@@ -126,24 +126,22 @@ def settle(raw: Matrix, screen: Screen, samples: Samples, field: Field) -> Verdi
     if found is None or (found.value == 0 and raw.dtype.kind == "c"):
         return Verdict(validity, notes, hidden)
     count, place, is_constant = _occurrences(raw, found.value, samples, field)
-    is_small = found.value and -1 < found.value < max(found.low, 1)
-    # ERA5 gives glaciers 10 m of snow.
-    is_cap = (
-        found.value > 0 and abs(found.low) < 1e-6 * found.high and not math.log10(found.value) % 1
-    )
-    if (
-        is_constant
-        and (is_small or is_cap)
-        and found.value < 1e6
-        and not flags.is_customary(found.value)
-    ):
-        return Verdict(validity, notes, hidden)  # These cells are merely constant.
+    if is_constant and _may_be_real(found):
+        return Verdict(validity, notes, hidden)
     if is_constant and found.value == 0:
         notes.append(
             f"{field.name} is always 0, far from its other values, in cells taken as land."
         )
         return Verdict(dataclasses.replace(validity, marks=(*validity.marks, 0.0)), notes, hidden)
     raise _undeclared(field, found, count, place)
+
+
+def _may_be_real(found: flags.Flags) -> bool:
+    """Whether constant cells could hold it: a small value, or a cap such as ERA5's 10 m of snow."""
+    value = found.value
+    is_small = -1 < value < max(found.low, 1)
+    is_cap = value > 0 and abs(found.low) < 1e-6 * found.high and not math.log10(value) % 1
+    return (is_small or is_cap) and 0 < abs(value) < 1e6 and not flags.is_customary(value)
 
 
 def _census(anchors: tuple[float, ...], block: np.ndarray) -> np.ndarray:
