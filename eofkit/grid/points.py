@@ -179,15 +179,16 @@ def voronoi_areas(lat: np.ndarray, lon: np.ndarray) -> np.ndarray | None:
     reach = np.zeros(len(points))
     np.maximum.at(reach, triangles, np.linalg.norm(corners[:, :1] - centres[:, None], axis=-1))
     distances, around = KDTree(points).query(points, k=min(_NEIGHBOURS, len(points)), workers=-1)
-    if rim.any() or (reach > distances[:, -1]).any():
-        spacing = distances[:, 1:3].mean(1)
+    spacing, overreaches = distances[:, 1:3].mean(1), reach > distances[:, -1]
+    # A void is wide even beside the coarsest cells around it, as the end of a refined mesh is not.
+    if rim.any() or (reach > 2.5 * spacing[around].max(1))[overreaches].any():
         usual = np.quantile(np.where(rim, np.inf, reach)[around], 0.25, axis=1, method="lower")
         # A coarse cell reaches far too, but not beside its own spacing. An uneven mesh gets slack.
         least, typical = np.quantile(reach / spacing, [0.05, 0.25])
         stretch, slack = reach / spacing / typical, 1 - least / typical
         is_wider = (stretch > 1 + max(0.15, 4 * slack)) & (reach > 1.3 * usual)
         rim |= (stretch > 1 + max(0.35, 7 * slack)) | is_wider | (cells <= 0)
-        rim |= reach > distances[:, -1]
+        rim |= overreaches
         if rim.all():
             cells = spacing**2
         elif rim.any():
