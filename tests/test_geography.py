@@ -376,9 +376,11 @@ def test_a_narrow_cut_of_a_reduced_grid_keeps_its_areas():
     np.testing.assert_allclose(areas(listed(lat[strip], lon[strip]))[0], true[strip], rtol=0.02)
 
 
-def test_the_coarse_end_of_a_strongly_refined_global_mesh_is_not_taken_for_a_void():
+@pytest.mark.parametrize("root", [3, 4, 5])
+def test_the_coarse_end_of_a_strongly_refined_global_mesh_is_not_taken_for_a_void(root):
     index = np.arange(1500) + 0.5
-    lat, lon = np.degrees(np.arcsin(2 * np.cbrt(index / 1500) - 1)), index * 137.50776405 % 360
+    lat = np.degrees(np.arcsin(2 * (index / 1500) ** (1 / root) - 1))
+    lon = index * 137.50776405 % 360
     true = SphericalVoronoi(unit_vectors(lat, lon)).calculate_areas()
     np.testing.assert_allclose(areas(listed(lat, lon))[0], true, rtol=1e-6)
 
@@ -386,6 +388,6 @@ def test_the_coarse_end_of_a_strongly_refined_global_mesh_is_not_taken_for_a_voi
 def test_a_wide_cut_of_a_coarse_mesh_does_not_fill_the_void(shared):
     icon = eofkit.open_dataset(shared / "grids/icon_triangles_yyyymmdd.nc").isel(lev=0)
     true, (lat, lon) = areas(icon, var="t2m")[0], np.degrees([icon.clat, icon.clon])
-    for kept in (np.arange(320) < 160, abs(lat) > 45):
+    for kept in (np.arange(320) < 160, abs(lat) > 45, lat > -60):
         # Without their vertices, triangles are known only this well.
         np.testing.assert_allclose(areas(listed(lat[kept], lon[kept]))[0], true[kept], rtol=0.2)

@@ -180,8 +180,9 @@ def voronoi_areas(lat: np.ndarray, lon: np.ndarray) -> np.ndarray | None:
     np.maximum.at(reach, triangles, np.linalg.norm(corners[:, :1] - centres[:, None], axis=-1))
     distances, around = KDTree(points).query(points, k=min(_NEIGHBOURS, len(points)), workers=-1)
     spacing, overreaches = distances[:, 1:3].mean(1), reach > distances[:, -1]
-    # A void is wide even beside the coarsest cells around it, as the end of a refined mesh is not.
-    if rim.any() or (reach > 2.5 * spacing[around].max(1))[overreaches].any():
+    # A void dwarfs the cells around it, or the coarsest of all. The end of a refined mesh does not.
+    widest = np.minimum(4 * spacing[around].max(1), 2.5 * spacing.max())
+    if rim.any() or (overreaches & (reach > widest)).any():
         usual = np.quantile(np.where(rim, np.inf, reach)[around], 0.25, axis=1, method="lower")
         # A coarse cell reaches far too, but not beside its own spacing. An uneven mesh gets slack.
         least, typical = np.quantile(reach / spacing, [0.05, 0.25])
