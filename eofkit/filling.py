@@ -16,7 +16,7 @@ from eofkit.errors import EofkitError, listed, unknown, warn
 from eofkit.grid.plain import EXPVER
 from eofkit.grid.samples import Samples
 from eofkit.grid.space import Space
-from eofkit.grid.validity import Validity, stated, unpacked
+from eofkit.grid.validity import PACKING, Validity, stated, unpacked
 from eofkit.prepare import gaps
 from eofkit.prepare.imputation import COPIES, PURPOSE, Report, complete
 from eofkit.prepare.layout import Layout, lay_out
@@ -30,8 +30,6 @@ from eofkit.settings import require_memory
 Data = TypeVar("Data", xr.Dataset, xr.DataArray)
 
 OPTIONS = ("var", "dim", "lat", "lon", "anomaly", "weights", "invalid")
-# Encodings that would round or wrap values on writing.
-_PACKING = ("dtype", "scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value")
 _ROUNDING = ("least_significant_digit", "significant_digits", "quantize_mode", "filters")
 
 
@@ -223,5 +221,5 @@ def _exact(variable: xr.Variable) -> xr.Variable:
         return variable
     validity = stated(variable)
     variable = unpacked(variable, validity.low, validity.high)
-    variable.encoding = {k: v for k, v in old.items() if k not in (*_ROUNDING, *_PACKING)}
+    variable.encoding = {k: v for k, v in old.items() if k not in (*_ROUNDING, *PACKING)}
     return variable

@@ -15,7 +15,7 @@ from eofkit.grid.calendars import FOUND_IN, is_in_digits
 from eofkit.grid.fields import candidates, choose_fields
 from eofkit.grid.interpretation import Input
 from eofkit.grid.region import describe_extent
-from eofkit.grid.samples import Samples, time_name
+from eofkit.grid.samples import Samples
 from eofkit.prepare.layout import interpreted, lay_out
 from eofkit.prepare.options import Options
 from eofkit.prepare.survey import survey
@@ -74,7 +74,7 @@ def _times(samples: Samples) -> Iterator[tuple[str, str]]:
     if clock is None or clock.stamps is None:
         yield "calendar", "none: the samples have no dates"
         return
-    name = time_name(samples.mask, samples.dims[-1])
+    name = samples.time_name
     time = coordinates(samples.mask)[name]
     digits = is_in_digits(name, time)
     evidence = "every value is a date" if digits else role_and_evidence(name, time)[1]

@@ -18,9 +18,7 @@ from eofkit.grid.mappings import is_mapping
 from eofkit.grid.placing import moves
 from eofkit.grid.plain import EXPVER, merged_versions
 from eofkit.grid.samples import find_samples, time_dim
-from eofkit.grid.validity import stated, unpacked
-
-_PACKING = ("dtype", "scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value")
+from eofkit.grid.validity import PACKING, Validity, stated, unpacked
 
 
 def join(files: dict[Path, xr.Dataset]) -> xr.Dataset:
@@ -118,20 +116,19 @@ def _concatenated(parts: list[xr.Variable], time: Hashable) -> xr.Variable:
     kept = ["calendar", "coordinates", "source"]
     validities = [stated(part) for part in parts]
     if any(validity.declares for validity in validities):
-        packings = {str([part.encoding.get(key) for key in _PACKING]) for part in parts}
+        packings = {str([part.encoding.get(key) for key in PACKING]) for part in parts}
         if len(set(validities)) == len(packings) == 1:
-            kept += _PACKING
+            kept += PACKING
         else:
-            parts = _each_masked(parts)
+            parts = _each_masked(parts, validities)
     dims = parts[0].dims
     joined = xr.Variable.concat([part.to_base_variable().transpose(*dims) for part in parts], time)
     joined.encoding = {k: v for k, v in parts[0].encoding.items() if k in kept}
     return joined
 
 
-def _each_masked(parts: list[xr.Variable]) -> list[xr.Variable]:
+def _each_masked(parts: list[xr.Variable], validities: list[Validity]) -> list[xr.Variable]:
     """With the flags of each file as NaN, and one valid range that holds those of all."""
-    validities = [stated(part) for part in parts]
     low, high = min(v.low for v in validities), max(v.high for v in validities)
     masked = []
     for part, validity in zip(parts, validities, strict=True):

@@ -20,8 +20,6 @@ from eofkit.grid.vertices import cell_bounds, ugrid
 
 _NOT_MAP_AXES = ("level", "member", "lead", "time", "station")
 _COLUMNS = re.compile(r"(n_?)?(feature|variable|var|column|component|index|series)s?|dim_\d", re.I)
-# No model's mesh has fewer cells, so a shorter list is of stations or the columns of a table.
-_LEAST_MESH = 100
 
 
 class Areas(NamedTuple):
@@ -180,7 +178,7 @@ def _without_map(field: Input) -> Areas:
             return equal("no map", f"the name {dim}")
         if labels is not None and (labels.values % 1).any() | bool(attribute(labels, "units")):
             return equal("no map", f"{dim} measures something")
-        if grid.sizes[dim] < _LEAST_MESH:
+        if grid.sizes[dim] < points.LEAST_MESH:
             return equal("no map", f"{dim} is too short for a mesh")
     raise _no_geography(field, f"its {grid.sizes[dim]:,} points along {dim} may be a model's mesh")
 
@@ -229,7 +227,7 @@ def _of_points(field: Input) -> Areas:
         if cells is None:
             return equal("a section", "the points lie on a line")
         return Areas(xr.Variable(sizes, cells), "Voronoi cells", evidence)
-    if lat.ndim == 1 and lat.size < _LEAST_MESH:
+    if lat.ndim == 1 and lat.size < points.LEAST_MESH:
         return equal("stations", "they are too few for a mesh")
     raise EofkitError(
         f"The {lat.size:,} points of {field.name} along {listed(sizes)} form no grid and are "

@@ -99,6 +99,11 @@ class Clock:
     def step_days(self) -> np.ndarray:
         return np.diff(self.elapsed) * _YEAR_DAYS.get(self.calendar or "", 365.2425)
 
+    @property
+    def fewest_months(self) -> int:
+        """Between two samples, or 0 for a single one."""
+        return int(np.diff(self.month_counts).min()) if len(self) > 1 else 0
+
     @cached_property
     def resolution(self) -> int:
         """The coarsest of a year, month, day and second that is no longer than the steps."""

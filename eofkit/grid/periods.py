@@ -203,7 +203,7 @@ def _stamped_at(clock: Clock, side: str, evidence: str) -> _Finding:
     """With no bounds, a sample covers the step between two stamps."""
     stamps, period = clock.label_stamps, Period()
     if clock.resolution >= MONTH and not (stamps % MONTH).any():
-        step = int(np.diff(clock.month_counts).min(initial=13))
+        step = clock.fewest_months
         months = 3 if step == 3 else 12 if step == 12 and not (stamps % YEAR).any() else 1
         if side == "end" or months == 3:
             period = Period(months, 0, months * (side == "end"), side == "end")
@@ -215,7 +215,7 @@ def _stamped_at(clock: Clock, side: str, evidence: str) -> _Finding:
 
 def _from_steps(time: xr.Variable, clock: Clock) -> Period:
     """Four values a year, stamped as pandas stamps the seasons, are their means."""
-    if len(clock) < 3 or clock.resolution != MONTH or np.diff(clock.month_counts).min() != 3:
+    if len(clock) < 3 or clock.resolution != MONTH or clock.fewest_months != 3:
         return Period()
     days, quarters = clock.label_stamps % MONTH // DAY, _frequency(time).startswith("Q")
     for offset, stamped in ((0, days == 0), (2, days >= 27)):
@@ -357,7 +357,7 @@ def _stored_clock(dataset: xr.Dataset, name: Hashable) -> Clock | None:
     if finding is None and attribute(time, "bounds") and _could_be_either_end(clock):
         finding = _from_record(time, clock, is_whole=True) or _Finding(Period(), "", doubt="lost")
     finding = finding or _Finding(Period(), "the steps")
-    monthly = clock.resolution == MONTH and np.diff(clock.month_counts).min() == 1
+    monthly = clock.resolution == MONTH and clock.fewest_months == 1
     if monthly and finding.period == Period():
         finding = finding._replace(period=Period(1))
     return dataclasses.replace(clock, **finding._asdict())

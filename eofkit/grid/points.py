@@ -11,6 +11,8 @@ import numpy as np
 
 from eofkit.grid import sphere
 
+# No model's mesh has fewer cells, so a shorter list is of stations or the columns of a table.
+LEAST_MESH = 100
 _SAME = 1e-4  # Degrees. Coordinates stored in float32 differ by less.
 _NEIGHBOURS = 16
 

@@ -82,9 +82,8 @@ def unwrap(
     name, (dim,) = geography.names[1], geography.lon.dims
     own, degrees = coordinates(mask)[name], geography.lon.values[positions[dim]]
     turns = np.floor((degrees - lon[0] + _SLACK) / 360)
-    if (np.diff(degrees) > 0).all() and lon[0] - _SLACK <= degrees[0] <= degrees[-1] <= lon[
-        0
-    ] + 360:
+    is_in_range = lon[0] - _SLACK <= degrees[0] <= degrees[-1] <= lon[0] + 360
+    if is_in_range and (np.diff(degrees) > 0).all():
         return mask, positions, None
     # A column that repeats another, to close the circle, is shown once.
     rounded = np.round(degrees - 360 * turns, 4)

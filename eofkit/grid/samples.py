@@ -29,6 +29,10 @@ class Samples:
     def dims(self) -> tuple[Hashable, ...]:
         return self.mask.dims
 
+    @property
+    def time_name(self) -> Hashable | None:
+        return time_name(self.mask, self.dims[-1] if self.dims else None)
+
     @cached_property
     def rows(self) -> np.ndarray:
         """Where the rows in use lie among all samples."""
@@ -57,7 +61,7 @@ class Samples:
 
     def timed(self, clock: Clock) -> Samples:
         """With this clock, whose periods the time coordinate then states for a later reader."""
-        name = time_name(self.mask, self.dims[-1] if self.dims else None)
+        name = self.time_name
         if name is None or clock.stamps is None:
             return Samples(self.mask, clock)
         time = coordinates(self.mask)[name]
@@ -71,7 +75,7 @@ class Samples:
 
     def placed_like(self, fitted: Samples) -> Samples:
         """The same samples, at the times at which the trend and cycle of `fitted` apply to them."""
-        clock, name = self.clock, time_name(self.mask, self.dims[-1] if self.dims else None)
+        clock, name = self.clock, self.time_name
         if clock is None or clock.stamps is None or name is None:
             return self
         if fitted.clock is not None and fitted.clock.stamps is not None:

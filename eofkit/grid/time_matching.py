@@ -62,7 +62,8 @@ def _keys(clock: Clock, other: Clock) -> np.ndarray:
 def _months(clock: Clock, other: Clock) -> np.ndarray:
     if clock.period.months == other.period.months > 1:
         return clock.first_months
-    if _may_be_seasons(clock) and not (_may_be_seasons(other) and _step(clock) == _step(other)):
+    same_steps = clock.fewest_months == other.fewest_months
+    if _may_be_seasons(clock) and not (_may_be_seasons(other) and same_steps):
         raise EofkitError(
             "One record has a value for each season or year and the other has shorter steps, so "
             "one month would stand for a longer mean. Average the finer one over the same months, "
@@ -71,16 +72,11 @@ def _months(clock: Clock, other: Clock) -> np.ndarray:
     return clock.month_counts
 
 
-def _step(clock: Clock) -> int:
-    """The fewest months between two samples, or 0 for a single one."""
-    return int(np.diff(clock.month_counts).min()) if len(clock) > 1 else 0
-
-
 def _may_be_seasons(clock: Clock) -> bool:
     """Running means are not meant: they go with the month of their stamp."""
     if clock.period.months:
-        return clock.period.months > 1 and _step(clock) != 1
-    return _step(clock) >= 12
+        return clock.period.months > 1 and clock.fewest_months != 1
+    return clock.fewest_months >= 12
 
 
 def _years(clock: Clock, other: Clock) -> np.ndarray:

@@ -13,8 +13,9 @@ import xarray as xr
 from eofkit.grid.axes import attribute, coordinates
 from eofkit.grid.origin import stored_encoding
 
-LIMITS = ("valid_range", "valid_min", "valid_max")
-DECLARATIONS = (*LIMITS, "flag_values")
+# Encodings that would round or wrap values on writing.
+PACKING = ("dtype", "scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value")
+_DECLARATIONS = ("valid_range", "valid_min", "valid_max", "flag_values")
 _UNPACKED = {"scale_factor": 1, "add_offset": 0}
 
 
@@ -71,7 +72,7 @@ def declared(array: xr.DataArray) -> Validity:
     joined = array.size > math.prod(array.encoding.get("original_shape", array.shape))
     computed = (from_file and "source" not in array.encoding) or joined
     variable = array.variable
-    in_integers = any(_numbers(array.attrs, key).dtype.kind in "iu" for key in DECLARATIONS)
+    in_integers = any(_numbers(array.attrs, key).dtype.kind in "iu" for key in _DECLARATIONS)
     if computed and in_integers and array.dtype.kind == "f":  # They may be in packed units.
         variable = variable.copy(deep=False)
         variable.encoding = stored_encoding(array)
@@ -103,7 +104,7 @@ def stated(variable: xr.Variable) -> Validity:
             reversed_ = packed and scale < 0 and _numbers(attrs, key).dtype.kind in "iu"
             low, high = (limit[0], high) if is_low != reversed_ else (low, limit[0])
     marks = () if "flag_masks" in attrs else tuple(decoded("flag_values").tolist())
-    evidence = [key for key in DECLARATIONS if len(_numbers(attrs, key))]
+    evidence = [key for key in _DECLARATIONS if len(_numbers(attrs, key))]
     default = None
     if packed and stored.itemsize > 1 and encoding.get("_FillValue") is None and not unsigned:
         ends = np.iinfo(stored)
@@ -120,7 +121,7 @@ def unpacked(variable: xr.Variable, low: float, high: float) -> xr.Variable:
     limits: dict[str, Any] = {"valid_min": low, "valid_max": high}
     if "valid_range" in variable.attrs:
         limits = {"valid_range": np.array([low, high])}
-    attrs = {k: v for k, v in variable.attrs.items() if k not in (*DECLARATIONS, "flag_meanings")}
+    attrs = {k: v for k, v in variable.attrs.items() if k not in (*_DECLARATIONS, "flag_meanings")}
     dtype = np.result_type(variable.dtype, np.float32)
     variable.attrs = attrs | {k: dtype.type(v) for k, v in limits.items() if np.isfinite(v).all()}
     return variable

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from eofkit.errors import EofkitError, ignoring
 from eofkit.outputs.signals import postponed
 
-VERSION = "eofkit_format_version"
+VERSION, STATE = "eofkit_format_version", "eofkit_state"
 FIGURE_MARK = "Drawn by eofkit"
 _PC_COLUMN = re.compile(r"(.*_)?PC\d+(_real|_imag)?")
 _OTHER_FORMATS = (
@@ -48,7 +48,7 @@ def _is_result(path: Path) -> bool:
     # xarray hands a file's attributes on to whatever is computed from it, or added to it.
     if own.get(VERSION) == 1:
         return any(name.endswith(("fit_samples", "bandwidth")) for name in variables)
-    return set(variables) == set(json.loads(own["eofkit_state"])["variables"])
+    return set(variables) == set(json.loads(own[STATE])["variables"])
 
 
 def _is_filled(path: Path) -> bool:

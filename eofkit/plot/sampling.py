@@ -16,14 +16,13 @@ import xarray as xr
 
 from eofkit.grid.axes import dim_role
 from eofkit.grid.geography import locate, same_values
-from eofkit.grid.points import are_evenly_spaced
+from eofkit.grid.points import LEAST_MESH, are_evenly_spaced
 from eofkit.grid.region import is_zonally_whole, longitude_extent
 from eofkit.grid.space import Field
 from eofkit.grid.sphere import is_smooth, unit_vectors
 from eofkit.plot.views import Box
 
 _FEWEST_SMOOTHED = 8  # A grid with fewer rows or columns is drawn cell by cell.
-_FEWEST_IN_MESH = 100
 _CANDIDATES = 10
 
 
@@ -315,5 +314,5 @@ def grid_of(used: xr.DataArray, vertices: np.ndarray | None = None) -> Grid:
     kind = dim_role(used, used.dims[0])
     if used.ndim > 1 or (kind == "mesh" and used.size >= 20):
         return Mesh(*cells)
-    is_mesh = kind != "station" and used.size >= _FEWEST_IN_MESH and are_evenly_spaced(lat, lon)
+    is_mesh = kind != "station" and used.size >= LEAST_MESH and are_evenly_spaced(lat, lon)
     return (Mesh if is_mesh else Stations)(*cells)

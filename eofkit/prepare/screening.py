@@ -184,11 +184,11 @@ def _runs_on(inside: Tally, beyond: Tally, computed: bool) -> bool:
         return is_joined
     if len(beyond.values) <= flags.KEPT:
         return False
-    last, first, far = slice(-flags.KEPT, None), slice(flags.KEPT), slice(-flags.KEPT, None)
+    first, last = slice(flags.KEPT), slice(-flags.KEPT, None)
     # Flags are rare beside the data. Other units put most of the data beyond the limit.
     if beyond.counts.sum() > inside.counts.sum() and is_joined:
         return True
-    thins_out = beyond.density(far) < beyond.density(first) / 3
+    thins_out = beyond.density(last) < beyond.density(first) / 3
     is_even = beyond.density(first) < 6 * inside.density(last)
     return bool(gap <= 4 * np.ptp(inside.values[last]) and thins_out and is_even)
 

@@ -140,7 +140,7 @@ class _Results:
         dataset = read_netcdf(path)
         if analysis.gives == "table":
             variables = checksums.verified(dataset).variables
-            counters = [name for name in variables if str(name).startswith("fit_order_")]
+            counters = [name for name in variables if str(name).startswith(checksums.COUNTER)]
             result = xr.Dataset(variables, attrs=dataset.attrs).set_coords(dataset.coords)
             result = result.drop_vars(counters)
         else:

@@ -11,7 +11,7 @@ import xarray as xr
 
 from eofkit.grid.axes import coordinates, holds_dates
 from eofkit.grid.clock import MONTH
-from eofkit.grid.samples import Samples, time_name
+from eofkit.grid.samples import Samples
 
 if TYPE_CHECKING:
     from eofkit.results.modes import Modes
@@ -37,7 +37,7 @@ def _index(samples: Samples) -> pd.Index:
     levels = [samples.mask.get_index(dim) for dim in samples.dims]
     clock = samples.clock
     if clock is not None and clock.stamps is not None:
-        name = time_name(samples.mask, samples.dims[-1])
+        name = samples.time_name
         time = coordinates(samples.mask)[name]
         dates = time.values
         # A table has no attributes, so its dates must lie within their periods.

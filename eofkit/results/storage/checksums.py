@@ -15,8 +15,10 @@ import numpy as np
 import xarray as xr
 
 from eofkit.errors import ignoring
+from eofkit.outputs.kinds import STATE
 
-STATE, CHECKSUM = "eofkit_state", "eofkit_checksum"
+CHECKSUM = "eofkit_checksum"
+COUNTER = "fit_order_"  # Before the name of the dimension that it counts along.
 _CFTIME, _TEXT = "cftime", "text"
 # Other programs rewrite these as a matter of course.
 _FREE_ATTRIBUTES = ("Conventions", "title", "source", "history")
@@ -37,7 +39,7 @@ def sealed(dataset: xr.Dataset, state: Any = None) -> xr.Dataset:
     counters: dict[Hashable, xr.Variable] = {}
     dims = {}
     for dim, size in dataset.sizes.items():
-        labels, name = dataset.variables.get(dim), f"fit_order_{dim}"
+        labels, name = dataset.variables.get(dim), f"{COUNTER}{dim}"
         if labels is not None and labels.dtype.kind == "i" and (labels.values == range(size)).all():
             name = str(dim)
         else:

@@ -120,13 +120,13 @@ def _modes(saved: Mapping[str, Any], variables: flat.Variables) -> Contents:
     for key, mask in (masks | {SAMPLES: preparation["samples"]}).items():
         contents.labelled[key] = flat.labelled_array(variables, mask["variable"], mask["coords"])
     contents.labelled["fit_numbers"] = xr.DataArray(np.array(variables["mode"].values), dims="mode")
+    map_axes = ("mode", "cell") if factors["lags"] is None else ("mode", "lag", "cell")
     if "patterns" not in factors:
-        axes = ("mode", "cell") if factors["lags"] is None else ("mode", "lag", "cell")
-        arrays["eofs"] = flat.gathered(variables, "eofs", axes, contents)
+        arrays["eofs"] = flat.gathered(variables, "eofs", map_axes, contents)
     for name, (axes, *_, dtype) in saved["extras"].items():
         arrays[name] = flat.gathered(variables, name, axes, contents).astype(dtype)
     values["clock"] = preparation["clock"] and _clock(preparation["clock"], contents)
-    _check_arrangement(variables, contents)
+    _check_arrangement(variables, contents, map_axes)
     return contents
 
 
@@ -149,7 +149,9 @@ def _clock(saved: Mapping[str, Any], contents: Contents) -> dict[str, Any]:
     }
 
 
-def _check_arrangement(variables: flat.Variables, contents: Contents) -> None:
+def _check_arrangement(
+    variables: flat.Variables, contents: Contents, map_axes: tuple[str, ...]
+) -> None:
     """What users see must still agree with the arrays that were kept beside it."""
     arrays = contents.arrays
     shown, kept = flat.gathered(variables, "pcs", ("sample", "mode"), contents), arrays["fit_pcs"]
@@ -159,7 +161,6 @@ def _check_arrangement(variables: flat.Variables, contents: Contents) -> None:
     if (np.abs(shifts - np.nanmean(shifts, 0)) > 1e-3 * np.nanmax(np.abs(kept))).any():
         raise Changed("the values of pcs differ from their copy")
     if "eofs" in arrays and "correlations" not in contents.values["undefined"]:
-        axes = ("mode", "lag", "cell")[:: 1 if arrays["eofs"].ndim == 3 else 2]
         covariances, deviations = (
             arrays[own] if arrays[own] is not None else arrays[usual]
             for own, usual in (
@@ -167,7 +168,7 @@ def _check_arrangement(variables: flat.Variables, contents: Contents) -> None:
                 ("fit_filtered_deviations", "fit_deviations"),
             )
         )
-        correlations = flat.gathered(variables, "correlations", axes, contents)
+        correlations = flat.gathered(variables, "correlations", map_axes, contents)
         misses = np.abs(correlations * deviations - covariances) > 1e-3 * deviations
         if (misses & (np.abs(correlations) < 0.999)).any():
             raise Changed("its maps were reordered or edited, which format 1 does not allow")

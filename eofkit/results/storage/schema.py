@@ -86,11 +86,9 @@ _SHOWN_OF_PAIRS = ("squared_covariance_fraction", "squared_covariance", "total_s
 def contents_of(result: Any) -> tuple[str, Contents]:
     if isinstance(result, Modes):
         return "modes", _of_modes(result)
-    return (
-        ("coupled", _of_coupled(result))
-        if isinstance(result, Coupled)
-        else ("local", _of_local(result))
-    )
+    if isinstance(result, Coupled):
+        return "coupled", _of_coupled(result)
+    return "local", _of_local(result)
 
 
 def result_of(kind: Any, contents: Contents) -> Any:
