@@ -1,6 +1,7 @@
 """A saved result comes back whole."""
 
 import dataclasses
+import os
 
 import numpy as np
 import pytest
@@ -86,6 +87,13 @@ def test_a_result_of_a_users_own_method_loads_once_its_class_is_defined():
     Leading.name = "renamed"
     with pytest.raises(eofkit.EofkitError, match="method='leading'.*import its class"):
         eofkit.load(saved)
+
+
+def test_any_kind_of_path_loads(tmp_path):
+    modes = field(60).eof.fit(n_modes=2)
+    modes.save(tmp_path / "modes.nc")
+    (entry,) = os.scandir(tmp_path)
+    np.testing.assert_array_equal(eofkit.load(entry).pcs, modes.pcs)
 
 
 def test_other_files_are_refused(tmp_path):

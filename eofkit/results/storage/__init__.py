@@ -56,8 +56,10 @@ def load(path: str | os.PathLike[str] | xr.Dataset) -> Any:
     >>> len(eofkit.load(saved.sel(mode=[1, 2])))
     2
     """
-    dataset, name = (path, "This dataset") if isinstance(path, xr.Dataset) else (None, str(path))
-    dataset = read_netcdf(name) if dataset is None else dataset
+    if isinstance(path, xr.Dataset):
+        dataset, name = path, "This dataset"
+    else:
+        dataset, name = read_netcdf(path), os.fspath(path)
     version, kind = dataset.attrs.get(VERSION), dataset.attrs.get("eofkit_kind")
     if version is None:
         raise EofkitError(f"{name} is not a saved result. To open data, use eofkit.open_dataset.")
