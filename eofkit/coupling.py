@@ -20,8 +20,9 @@ from eofkit.methods.whitening import HilbertSide, Side, couple
 from eofkit.prepare.options import Options
 from eofkit.prepare.pairing import prepare_together
 from eofkit.results.coupled import Coupled
-from eofkit.results.coupled_analyses import persistence
+from eofkit.results.coupled_tests import Evidence
 from eofkit.results.modes import Modes
+from eofkit.results.sampling import dependence
 from eofkit.results.sign import check_request
 
 Data = xr.Dataset | xr.DataArray
@@ -63,8 +64,8 @@ def cpcca(
         A count, or a share of the squared singular values. The default is 10, or the rank.
     n_pca : int, float, "all" or a pair of them, optional
         The leading PCs that stand for each field: at most this many, or a share of its variance.
-        By default a field with ``alpha=1`` is used whole, and any other keeps about √n PCs, or
-        `n_modes` if that is more.
+        By default a field with ``alpha=1`` is used whole, and any other keeps √N PCs, for an
+        effective sample size N, or `n_modes` if that is more.
     lag : int
         Pair `left` with `right` this many time steps later. With a season, steps are years.
     sign : dict, optional
@@ -119,7 +120,7 @@ def mca(left: Data, right: Data, **options: Any) -> Coupled:
 def cca(left: Data, right: Data, **options: Any) -> Coupled:
     """Canonical correlation analysis: the pairs of patterns whose time series correlate most.
 
-    Each field is cut to about √n PCs unless `n_pca` is given, since with too many, any two
+    Each field is cut to about √N PCs unless `n_pca` is given, since with too many, any two
     fields correlate perfectly. The arguments are those of `cpcca`.
     """
     return _named("cca", (0, 0), left, right, options)
@@ -129,7 +130,7 @@ def cca(left: Data, right: Data, **options: Any) -> Coupled:
 def rda(left: Data, right: Data, **options: Any) -> Coupled:
     """Redundancy analysis: the series in `left` that explain the most variance of `right`.
 
-    Unless `n_pca` is given, `left` is cut to about √n PCs and `right` is used whole. The
+    Unless `n_pca` is given, `left` is cut to about √N PCs and `right` is used whole. The
     arguments are those of `cpcca`.
     """
     return _named("rda", (0, 1), left, right, options)
@@ -191,14 +192,18 @@ def _fit(
     with prepare_together(fields, options, [0] + [lag] * (len(fields) - 1), stamps) as prepared:
         if not sides[0].takes_complex and any(p.anomalies.dtype.kind == "c" for p in prepared):
             raise EofkitError('method="hilbert" needs real values, but these are complex.')
-        coupling = couple([own.problem(matrix, **asked) for own, matrix in prepared], sides)
-        lagged = tuple(persistence(*field) for field in prepared)
+        times = [dependence(own) for own, _ in prepared]
+        problems = [own.problem(matrix, **asked) for own, matrix in prepared]
+        coupling = couple(problems, sides, [time.variance_sizes for time in times])
+        evidence = tuple(
+            Evidence.of(coupling, i, times[i], field.anomalies) for i, field in enumerate(prepared)
+        )
     title = f"Hilbert {title}" if isinstance(sides[0], HilbertSide) else title
     modes = tuple(
         dataclasses.replace(Modes._of(factors, own, side, by_rule=False), _title=title)
         for factors, side, (own, _) in zip(coupling.factors, coupling.sides, prepared, strict=True)
     )
-    return Coupled(modes, lag, coupling.link, lagged, title)._by_rule(sign)
+    return Coupled(modes, lag, coupling.link, evidence, title)._by_rule(sign)
 
 
 def _for_each(name: str, value: Any, count: int) -> list[Any]:

@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 from eofkit.linalg import kernels
 from eofkit.linalg.engines import Dask, Engine, Job, Threads, active_client
 from eofkit.linalg.small import drawn_evenly
-from eofkit.linalg.threads import thread_count
+from eofkit.linalg.threads import in_shares, thread_count
 from eofkit.linalg.tiles import (
     Index,
     Step,
@@ -28,7 +28,7 @@ from eofkit.linalg.tiles import (
     side_by_side,
     spans,
 )
-from eofkit.settings import fits_in_memory, require_memory
+from eofkit.settings import fits_in_memory, memory_budget, require_memory
 
 # The share of the memory budget for held tiles. The rest is for chunks in flight and solvers.
 HELD_SHARE = 0.6
@@ -173,6 +173,22 @@ class Matrix:
             _assemble({j: value for (i, j), value in tally.items() if i == k}, parts[output.axis])
             for k, output in enumerate(outputs)
         ]
+
+    def by_whole_columns(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Join what `function` gives for each column of a block that has all rows, in order.
+
+        That takes one pass if the tiles hold whole columns, and else one for each slab that fits.
+        """
+        if len(self.rows) == 1 and isinstance(self.rows[0], slice):
+            return self.fold(function, PER_COLUMN)
+        n, p = self.shape
+        width = max(1, memory_budget() // (10 * n * self.dtype.itemsize))
+        parts = []
+        for slab in spans(p, width) if width < p else [slice(0, p)]:
+            block = self.select(columns=np.arange(p)[slab]).to_numpy()
+            shares = np.array_split(block, min(thread_count(), block.shape[1]), axis=1)
+            parts += in_shares(lambda own: function(next(own)), shares)
+        return np.concatenate(parts)
 
     def hold(self, *, consume: bool = False) -> Matrix:
         """Compute the pending steps once and keep the tiles, as far as the memory budget allows.

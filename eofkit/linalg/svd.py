@@ -40,6 +40,7 @@ class SVD(NamedTuple):
     values: np.ndarray  # k, descending
     projections: np.ndarray  # k×p: leftᴴ · X, unweighted, and so defined where w is 0
     route: str
+    following: float  # An estimate of the next singular value, which is 0 past the rank.
 
 
 def truncated_svd(
@@ -68,6 +69,7 @@ def truncated_svd(
     else:
         vectors = search.leading(min(count, *matrix.shape))[1]
     in_single, side, route = _is_single(search.matrix), search.side, search.route
+    squares = np.append(search.estimates, 0.0)
     del search  # Its Gram matrix, or its copy of the data.
     with serial_blas():
         left, values, projections = _triplets(
@@ -76,7 +78,8 @@ def truncated_svd(
     kept = len(values)
     if isinstance(count, float):
         kept = int(np.searchsorted(np.cumsum(values**2), target)) + 1
-    return SVD(left[:, :kept], values[:kept], projections[:kept], route)
+    following = values[kept] if kept < len(values) else math.sqrt(max(squares[kept], 0))
+    return SVD(left[:, :kept], values[:kept], projections[:kept], route, following)
 
 
 def unconverged(steps: int) -> EofkitError:
@@ -139,6 +142,7 @@ class _Search:
         self.gram: np.ndarray | None = None
         self.guess = np.empty((self.size, 0))
         self.is_flat = False  # Whether iterating on the data was given up as too slow.
+        self.estimates = np.empty(0)  # The eigenvalues last found, and rougher ones after them.
         self.target = 0.0  # The sum of eigenvalues to reach, if the count is still open.
 
     def leading(self, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -227,10 +231,11 @@ class _Search:
         if costs.is_subset(self.size, count) and not self.target:
             from scipy.linalg import eigh
 
-            wanted = (self.size - count, self.size - 1)
+            wanted = (max(0, self.size - count - 1), self.size - 1)
             values, vectors = eigh(self.gram, subset_by_index=wanted, check_finite=False)
         else:
             values, vectors = np.linalg.eigh(self.gram)
+        self.estimates = values[::-1]
         return values[::-1], vectors[:, ::-1]
 
     def _iterate(
@@ -266,7 +271,7 @@ class _Search:
                 done = worst[-1] <= 1 or (step > 2 and self._is_too_steep(ritz.values[:count]))
                 done |= step > 1 and (ritz.values + ritz.norms)[:count].sum() < 0.9 * self.target
                 if done or _steps_left(worst) > patience or step > 2 * patience:
-                    self.guess = ritz.vectors()
+                    self.guess, self.estimates = ritz.vectors(), ritz.values
                     return (ritz.values[:count], self.guess[:, :count]) if done else None
         raise unconverged(_MOST_STEPS)
 

@@ -52,6 +52,8 @@ class Factors:
     state: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     # From the PCs that `Method.project` gives to those above. None: they are the same.
     mixing: np.ndarray | None = None
+    # The variance of the mode after the last, for a method that gets an estimate of it for free.
+    next_variance: float = np.nan
     # Members of `Modes` that mean nothing for this fit, each with the reason.
     lacks: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # How the fit went, for the repr, such as {"solver": "direct"}.
@@ -87,6 +89,7 @@ class Factors:
                 None if self.covariances is None else along(self.covariances, 0, signs.conj())
             ),
             extras=extras,
+            next_variance=np.nan,
             mixing=along(mixing, 1, signs),
         )
 
@@ -153,6 +156,7 @@ class Problem:
             patterns=np.divide(svd.projections, root, out=svd.projections),
             variances=(svd.values / root) ** 2,
             total_variance=self.total_variance,
+            next_variance=(svd.following / root) ** 2,
             details={"solver": svd.route},
         )
 

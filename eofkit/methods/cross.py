@@ -41,6 +41,7 @@ class CrossSVD(NamedTuple):
     scores: tuple[np.ndarray, np.ndarray]  # X P and Y Q
     total: float  # The sum of all squared singular values, kept or not.
     route: str
+    stand_ins: tuple[Operand, ...]  # With the same X Xᴴ and Y Yᴴ, and often far narrower.
 
 
 def cross_svd(
@@ -68,7 +69,10 @@ def cross_svd(
         found, _ = _solve(x.in_double(), y.in_double(), count, solver, seed, errors)
     size = sizes[0] * sizes[1]
     scores = found.scores[0] * sizes[0], found.scores[1] * sizes[1]
-    return found._replace(values=found.values * size, scores=scores, total=found.total * size**2)
+    x, y = (m.scaled(np.full(m.shape[1], s)) for m, s in zip(found.stand_ins, sizes, strict=True))
+    return CrossSVD(
+        found.values * size, found.vectors, scores, found.total * size**2, found.route, (x, y)
+    )
 
 
 def _solve(
@@ -113,7 +117,7 @@ def _solve(
     floor = np.maximum(noise[0] * lengths[1] + noise[1] * lengths[0], 1e-14)
     rank = int(np.cumprod(values > floor).sum())
     kept = [(pair[0][:, :rank], pair[1][:, :rank]) for pair in (bases, scores)]
-    return CrossSVD(values[:rank], kept[0], kept[1], total, route), leading
+    return CrossSVD(values[:rank], kept[0], kept[1], total, route, (*compact,)), leading
 
 
 def _is_resolved(found: CrossSVD, leading: list[float]) -> bool:

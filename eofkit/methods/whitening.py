@@ -19,6 +19,7 @@ import numpy as np
 from eofkit.errors import EofkitError
 from eofkit.linalg.filtered import filtered
 from eofkit.linalg.sources import as_matrix
+from eofkit.linalg.threads import serial_blas
 from eofkit.methods.base import DEFAULT_MODES, Extra, Factors, Method, Problem
 from eofkit.methods.cross import Operand, cross_svd, squared_norm
 from eofkit.methods.hilbert import DECAY, Analytic, analytic_signal
@@ -26,6 +27,9 @@ from eofkit.methods.hilbert import DECAY, Analytic, analytic_signal
 HETEROGENEOUS = "heterogeneous_covariance"
 _MANY = "fields"  # The key in `Factors.details` that marks one of more than two.
 _PURPOSE = "A Hilbert transform"
+# A field that was used whole is tested on this many PCs. The data and their surrogates are treated
+# alike, so the test stays valid.
+_TESTED_PCS = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,6 +107,7 @@ class Coupling(NamedTuple):
     factors: list[Factors]
     sides: list[Side]  # With the number of PCs that each one kept.
     link: Link | None  # None for more than two fields.
+    features: list[np.ndarray]  # See `Basis.features`.
 
 
 class Basis(NamedTuple):
@@ -117,12 +122,14 @@ class Basis(NamedTuple):
     gains: Any = None  # r: what whitening multiplies the scores by.
 
     @classmethod
-    def of(cls, problem: Problem, side: Side) -> Basis:
+    def of(cls, problem: Problem, side: Side, leading: Factors | None = None) -> Basis:
+        """With the `leading` modes, if those are given, and else with as many as `side` says."""
         transform, count = side.transform(problem), side.n_pca
         whole = problem.anomalies if transform is None else filtered(problem.anomalies, transform)
-        if count is None:
+        if leading is None and count is None:
             return cls(problem, transform, whole)
-        leading = problem.leading(min(problem.anomalies.shape) if count == "all" else count)
+        if leading is None:
+            leading = problem.leading(min(problem.anomalies.shape) if count == "all" else count)
         sizes = np.sqrt(leading.variances)
         scores, turn = leading.pcs * sizes, np.diag(sizes)
         if transform is not None:
@@ -143,14 +150,40 @@ class Basis(NamedTuple):
             return self.anomalies.scaled(self.problem.weights)
         return as_matrix(self.scores * self.gains if whitened else self.scores)
 
+    def features(self, modes: int, stand_in: Operand | None = None) -> np.ndarray:
+        """The whitened PCs on which the leading `modes` are tested."""
+        if self.leading is not None:
+            return self.scores * self.gains
+        return _rough_scores(stand_in or self.matrix(whitened=True), max(_TESTED_PCS, 2 * modes))
 
-def couple(problems: Sequence[Problem], sides: Sequence[Side]) -> Coupling:
-    """The coupled modes that the first problem's `n_modes` asks for."""
+
+def _rough_scores(matrix: Operand, count: int) -> np.ndarray:
+    """Nearly the leading scores, by two power steps. They depend on X Xᴴ alone."""
+    n, p = matrix.shape
+    with serial_blas():
+        block = np.random.default_rng(0).standard_normal((n, min(n, p, count + 10)))
+        for _ in range(2):
+            block = np.linalg.qr(matrix.dot(matrix.tdot(block.conj()).conj()))[0]
+        right = matrix.tdot(block.conj()).conj()
+        squares, turn = np.linalg.eigh(right.conj().T @ right)
+        kept = np.flatnonzero(squares > 1e-14 * squares[-1])[: -count - 1 : -1]
+        return block @ (turn[:, kept] * np.sqrt(squares[kept]))
+
+
+def couple(
+    problems: Sequence[Problem], sides: Sequence[Side], sizes: Sequence[Callable]
+) -> Coupling:
+    """The coupled modes that the first problem's `n_modes` asks for.
+
+    For each field, `sizes` gives the effective sample size of each of n×k PCs.
+    """
     first = problems[0]
     freedom = min(side.freedom(p) for side, p in zip(sides, problems, strict=True))
     bases = [
-        Basis.of(problem, _with_default(side, freedom, first.n_modes))
-        for problem, side in zip(problems, sides, strict=True)
+        Basis.of(problem, side)
+        if side.n_pca is not None or side.alpha == 1
+        else _default_basis(problem, side, freedom, own)
+        for problem, side, own in zip(problems, sides, sizes, strict=True)
     ]
     sides = [
         dataclasses.replace(side, n_pca=None if basis.leading is None else len(basis.leading))
@@ -159,6 +192,7 @@ def couple(problems: Sequence[Problem], sides: Sequence[Side]) -> Coupling:
     _refuse_trivial(sides, freedom)
     count = first.n_modes or DEFAULT_MODES
     count = first.anomalies.shape[0] if isinstance(count, str) else count
+    stand_ins: Sequence[Operand | None] = [None] * len(bases)
     if len(bases) > 2:
         vectors, scores = _many([basis.scores * basis.gains for basis in bases], count)
         route, total = "direct", 0.0
@@ -167,6 +201,7 @@ def couple(problems: Sequence[Problem], sides: Sequence[Side]) -> Coupling:
         noise = bases[0].noise, bases[1].noise
         found = cross_svd(x, y, count, solver=first.solver, seed=first.seed, noise=noise)
         vectors, scores, route, total = [*found.vectors], [*found.scores], found.route, found.total
+        stand_ins = found.stand_ins
     _require_count(vectors[0].shape[1], first.n_modes, sides)
 
     degrees = len(scores[0]) - 1
@@ -181,20 +216,28 @@ def couple(problems: Sequence[Problem], sides: Sequence[Side]) -> Coupling:
     details = {"solver": route} | ({_MANY: str(len(bases))} if len(bases) > 2 else {})
     factors = [dataclasses.replace(own, details=details) for own, _ in finished]
     echoes = [echo for _, echo in finished]
+    features = [b.features(len(factors[0]), m) for b, m in zip(bases, stand_ins, strict=True)]
     if len(bases) > 2:
-        return Coupling(factors, sides, None)
+        return Coupling(factors, sides, None, features)
     if any(side.alpha < 1 for side in sides):
         total = squared_norm(*(basis.matrix(whitened=False) for basis in bases))
     link = Link(deviations, echoes[0].conj().T @ echoes[1] / degrees, total / degrees**2)
-    return Coupling(factors, sides, link)
+    return Coupling(factors, sides, link, features)
 
 
-def _with_default(side: Side, freedom: int, n_modes: Any) -> Side:
-    """√n PCs: the correlation that chance gives, about 2·n^(−1/4), then falls as records grow."""
-    if side.n_pca is not None or side.alpha == 1:
-        return side
-    count = max(math.isqrt(freedom), n_modes if isinstance(n_modes, int) else 1)
-    return dataclasses.replace(side, n_pca=max(1, min(count, freedom // 3)))
+def _default_basis(problem: Problem, side: Side, freedom: int, sizes: Callable) -> Basis:
+    """√N PCs, for an effective sample size N.
+
+    The correlation that chance gives, about 2·N^(−1/4), then falls as records grow.
+    """
+
+    def count_for(samples: float) -> int:
+        least = problem.n_modes if isinstance(problem.n_modes, int) else 1
+        return max(1, min(max(math.isqrt(int(samples)), least), freedom // 3))
+
+    leading = problem.leading(count_for(freedom))
+    share = np.median(sizes(leading.pcs)) / (Side().freedom(problem) + problem.centred)
+    return Basis.of(problem, side, leading.take(slice(count_for(freedom * min(share, 1)))))
 
 
 def _refuse_trivial(sides: Sequence[Side], freedom: int) -> None:

@@ -20,6 +20,8 @@ from eofkit.prepare.repeat import Repeated, matched_layout, repeat
 from eofkit.results import projection, sampling
 from eofkit.results.modes import Modes, named
 
+_NORMAL_95 = 1.645
+
 
 def compare(modes: Modes, model: Any, remove: Any, **how: Any) -> xr.Dataset:
     modes._require("compare")
@@ -97,6 +99,8 @@ def _skill(modes: Modes, new: Repeated) -> xr.Dataset:
         spread = removed.T @ removed @ preparation.patterns
         variances -= ((2 * crossed - spread) * preparation.patterns).sum(0) / (n - 1)
     observed = factors.patterns if factors.covariances is None else factors.covariances
+    projector = factors.linear_map(preparation.weights)
+    sizes = sampling.dependence(preparation, new.samples).variance_sizes(pcs)
     variables: dict[Hashable, xr.DataArray] = {}
     for field, at in space.parts():
         suffix = f"_{field.name}" if space.combined else ""
@@ -104,8 +108,16 @@ def _skill(modes: Modes, new: Repeated) -> xr.Dataset:
         likeness, error = _agreement(
             patterns[:, cells], observed[:, cells], preparation.areas[cells]
         )
+        noise = _noise_level(
+            projector[cells].T,
+            observed[:, cells],
+            variances[cells],
+            preparation.areas[cells],
+            sizes,
+        )
         for name, values, long_name, units in (
             ("pattern_correlation", likeness, "Centred, area-weighted pattern correlation", "1"),
+            ("noise_correlation", noise, "Pattern correlation that 5% of white noise reaches", "1"),
             ("rmse", error, "Root mean square error of the pattern", field.units or "1"),
         ):
             variables[name + suffix] = modes._per_mode(values, name, long_name, units)
@@ -130,3 +142,33 @@ def _agreement(first: np.ndarray, second: np.ndarray, areas: np.ndarray) -> tupl
     first, second = (values - (values @ shares)[:, None] for values in (first, second))
     sizes = np.sqrt((first**2 @ shares) * (second**2 @ shares))
     return np.clip((first * second) @ shares / np.where(sizes > 0, sizes, np.nan), -1, 1), error
+
+
+def _noise_level(
+    projector: np.ndarray,
+    observed: np.ndarray,
+    variances: np.ndarray,
+    areas: np.ndarray,
+    sizes: np.ndarray,
+) -> np.ndarray:
+    """The 95th percentile of the pattern correlation of independent cells with these variances.
+
+    The PC is a weighted sum of the cells, so each covaries with it in proportion to its weight, and
+    even noise has the mode's shape. Errors from `sizes` samples blur that, to first order.
+    """
+    if not areas.any():
+        return np.full(len(observed), np.nan)
+    shares, variances = areas / areas.sum(), np.maximum(variances, 0)
+    expected = projector * variances
+    with np.errstate(divide="ignore", invalid="ignore"):
+        expected /= np.sqrt((projector * expected).sum(1, keepdims=True))
+        # The errors are those of the part of each cell that the PC leaves.
+        errors = (variances - expected**2).clip(0) / sizes[:, None]
+        expected, observed = (v - (v @ shares)[:, None] for v in (expected, observed))
+        shared, power = (expected * observed) @ shares, (expected**2 + errors) @ shares
+        scale = np.sqrt(power * (observed**2 @ shares))
+        slopes = shares * (observed - expected * (shared / power)[:, None]) / scale[:, None]
+        along = (slopes * errors * projector).sum(1) ** 2 / (errors * projector**2).sum(1)
+        scatter = (slopes**2 * errors).sum(1) - np.nan_to_num(along)
+        scatter += (shared / scale / power) ** 2 * (errors**2 @ shares**2) / 2
+        return np.clip(shared / scale + _NORMAL_95 * np.sqrt(scatter.clip(0)), -1, 1)

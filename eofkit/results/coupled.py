@@ -13,7 +13,7 @@ from eofkit.errors import EofkitError
 from eofkit.methods.whitening import HETEROGENEOUS, Link, pair_correlations
 from eofkit.prepare.repeat import FITTED
 from eofkit.results import coupled_analyses as analyses
-from eofkit.results import display, sign
+from eofkit.results import coupled_tests, display, sign
 from eofkit.results.modes import Maps, Modes
 from eofkit.results.result import Result
 from eofkit.results.sampling import ROTATION
@@ -41,7 +41,7 @@ class Coupled(Result):
     fields: tuple[Modes, ...]
     lag: int
     _link: Link | None  # None for more than two fields.
-    _persistence: tuple[np.ndarray, ...]  # For each field, the lag-1 autocorrelation of its cells.
+    _evidence: tuple[coupled_tests.Evidence, ...]  # For each field; empty in files of format 1.
     _title: str
 
     def __len__(self) -> int:
@@ -133,15 +133,15 @@ class Coupled(Result):
     def homogeneous(self, level: float = 0.05) -> tuple[xr.Dataset, ...]:
         """Maps of each field on its own PCs: one Dataset for each field.
 
-        Each has ``regression``, ``correlation``, ``effective_samples``, ``p_value`` (allowing for
-        autocorrelation), ``q_value`` and ``significant`` (at the false discovery rate `level`).
-        The p-values take the PCs as given. Whether a mode is real is for `significance` to say.
+        Each has ``regression``, ``correlation``, ``effective_samples``, ``p_value``, ``q_value``
+        and ``significant`` (at the false discovery rate `level`). The fit chose the PCs from these
+        cells, so no cell is more significant than its mode is in the test of `significance`.
         """
-        return analyses.maps(self, level, own=True)
+        return coupled_tests.maps(self, level, own=True)
 
     def heterogeneous(self, level: float = 0.05) -> tuple[xr.Dataset, ...]:
         """As `homogeneous`, but on the other field's PCs, or on the mean of the other fields'."""
-        return analyses.maps(self, level, own=False)
+        return coupled_tests.maps(self, level, own=False)
 
     def significance(
         self,
@@ -151,20 +151,21 @@ class Coupled(Result):
         block: int | None = None,
         seed: int | None = 0,
     ) -> xr.Dataset:
-        """Test each mode against fields whose times are shuffled.
+        """Test each mode against surrogates, which keep each field's spectra and seasons.
 
         Parameters
         ----------
         *data : Dataset or DataArray
             The fields that were fitted, in the same order.
         n_resamples : int
-            The number of shuffles. The least p-value is 1/(n_resamples + 1).
+            The number of surrogates. The least p-value is 1/(n_resamples + 1).
         level : float
             How often unrelated fields may be called coupled.
         block : int, optional
-            Time steps that stay together. The default follows from the PCs' autocorrelation.
+            Shuffle blocks of this many samples instead. That keeps extreme values as they are,
+            and is a fair test only if the blocks are independent and alike.
         seed : int
-            For the shuffles.
+            For the surrogates.
 
         Returns
         -------
@@ -172,7 +173,7 @@ class Coupled(Result):
             Along ``mode``: the ``statistic`` (a singular value), chance's ``threshold`` for it,
             ``p_value`` and ``significant``. ``n_modes`` counts the significant ones.
         """
-        return analyses.significance(self, data, n_resamples, level, block, seed)
+        return coupled_tests.significance(self, data, n_resamples, level, block, seed)
 
     def predict_pcs(
         self,

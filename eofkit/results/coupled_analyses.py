@@ -1,129 +1,26 @@
-"""The members of `Coupled` that map, test, predict and rotate."""
+"""The members of `Coupled` that predict and rotate."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
-from eofkit.checks import check_count, check_probability, check_seed
+from eofkit.checks import check_count
 from eofkit.errors import EofkitError
 from eofkit.grid.periods import with_period
 from eofkit.grid.samples import find_samples, time_last
-from eofkit.linalg.matrix import Matrix
-from eofkit.methods import shuffling
 from eofkit.methods.base import Factors
-from eofkit.methods.whitening import HETEROGENEOUS, HilbertSide, Side, partner_of
+from eofkit.methods.whitening import HETEROGENEOUS
 from eofkit.prepare import pairing
-from eofkit.prepare.fitted import Preparation
 from eofkit.results import sampling
 from eofkit.results.modes import Modes, _like_input
-from eofkit.results.projection import with_training_problem
-from eofkit.results.tested import tested_dataset
-from eofkit.stats import pvalues
 from eofkit.stats.rotation import rotation
 
 if TYPE_CHECKING:
     from eofkit.results.coupled import Coupled
-
-
-def persistence(preparation: Preparation, anomalies: Matrix) -> np.ndarray:
-    """The lag-1 autocorrelation of each cell, or of its real part."""
-    if anomalies.dtype.kind == "c":
-        anomalies = anomalies.map(np.real, dtype=np.finfo(anomalies.dtype).dtype)
-    return pvalues.column_persistence(anomalies, sampling.follows(preparation.samples))[1]
-
-
-def maps(coupled: Coupled, level: float, own: bool) -> tuple[xr.Dataset, ...]:
-    check_probability("level", level)
-    pcs = [side._factors.pcs for side in coupled.fields]
-    found = []
-    for i, (side, lagged) in enumerate(zip(coupled.fields, coupled._persistence, strict=True)):
-        factors = side._factors
-        if own:
-            found.append(_maps_on(side, pcs[i], factors.covariances, lagged, level))
-        else:
-            covariances = factors.extras[HETEROGENEOUS].values
-            found.append(_maps_on(side, partner_of(pcs, i), covariances, lagged, level))
-    return tuple(found)
-
-
-def _maps_on(
-    side: Modes, pcs: np.ndarray, covariances: Any, lagged: np.ndarray, level: float
-) -> xr.Dataset:
-    preparation, factors = side._preparation, side._factors
-    varying = preparation.deviations > 0
-    deviations = preparation.deviations if factors.deviations is None else factors.deviations
-    correlations = covariances * (1 / np.where(varying, deviations, np.nan))
-    memory = pvalues.autocorrelation(pcs.real, sampling.follows(preparation.samples))
-    # Student's test allows for the mean; the rest of the climatology and trend cost one each.
-    count = len(pcs) - max(0, len(preparation.coefficients) - 1)
-    sizes = pvalues.effective_size(count, memory[:, None], lagged) * np.where(varying, 1, np.nan)
-    if np.iscomplexobj(pcs):
-        sizes = sizes / 2 if isinstance(side.method, HilbertSide) else sizes
-        p_values = np.clip(1 - abs(correlations) ** 2, 0, 1) ** np.maximum(sizes - 2, 0)
-        p_values[:, ~varying] = np.nan
-    else:
-        p_values = pvalues.correlation_pvalues(correlations, sizes)
-    correlations *= 1 / np.fmax(np.abs(correlations), 1)  # Rounding can pass 1 by a hair.
-    found = {
-        "regression": covariances * varying,
-        "correlation": correlations,
-        "effective_samples": sizes,
-        "p_value": p_values,
-    }
-    return tested_dataset(preparation.space, side._mode_dim(), found, level)
-
-
-def significance(
-    coupled: Coupled,
-    data: Sequence[Any],
-    n_resamples: int,
-    level: float,
-    block: int | None,
-    seed: int | None,
-) -> xr.Dataset:
-    data = data[0] if len(data) == 1 and isinstance(data[0], list | tuple) else data
-    if len(data) != len(coupled.fields):
-        raise EofkitError(
-            f"significance() needs the {len(coupled.fields)} fields that were fitted, and got "
-            f"{len(data)}. Pass them in the same order, and n_resamples by its name."
-        )
-    if coupled._is_rotated:
-        raise EofkitError(
-            "Rotation shares the covariance out anew, so rotated modes cannot be tested one by "
-            "one. Call significance() before rotating, to choose how many to rotate."
-        )
-    sampling.check_level(level, n_resamples)
-    check_seed(seed)
-    if block is None:
-        block = shuffling.block_length([side._factors.pcs for side in coupled.fields])
-    check_count("block", block, 1, len(coupled.left._preparation.samples) // 2)
-    at = coupled.left._numbers - 1
-    count, features = int(at.max()) + 1, []
-    for i, (side, field) in enumerate(zip(coupled.fields, data, strict=True)):
-        own = side._preparation
-        use = partial(shuffling.features_of, side=cast(Side, side.method), count=count)
-        part = pairing.fitted_part(field, own, coupled.lag * (1 if i else -1))
-        features.append(with_training_problem(own, part, use))
-    removed = sorted(len(side._preparation.coefficients) for side in coupled.fields)[-2]
-    test = shuffling.shuffle_test(features, count, removed, n_resamples, int(block), seed)
-    p_values, per_mode = test.p_values[at], coupled.left._per_mode
-    threshold = sampling.thresholds(test.chance, level)
-    units = "1" if coupled._link is None else coupled.singular_values.attrs["units"]
-    members = [
-        per_mode(test.observed[at], "statistic", "Singular value", units),
-        per_mode(threshold[at], "threshold", f"Singular value of chance at {level:g}", units),
-        per_mode(p_values, "p_value", "p-value", "1"),
-        per_mode(p_values <= level, "significant", f"Significant at {level:g}", "1"),
-    ]  # fmt: skip
-    chosen = sampling.chosen_count(int((p_values <= level).sum()), "Significant modes")
-    found: dict[Hashable, Any] = {member.name: member for member in members} | {"n_modes": chosen}
-    return xr.Dataset(found, attrs={"n_resamples": n_resamples, "block": int(block)})
 
 
 def predicted_pcs(coupled: Coupled, pcs: xr.DataArray) -> xr.DataArray:

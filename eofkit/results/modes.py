@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -26,6 +26,13 @@ if TYPE_CHECKING:
 Maps = xr.DataArray | xr.Dataset
 
 
+class Scree(NamedTuple):
+    """All K modes of a fit, which stay the neighbours of any that are selected."""
+
+    variances: np.ndarray  # K + 1, as the next mode's is last.
+    pcs: np.ndarray
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Modes(Analyses, Result):
     """Patterns, their time series and their variances.
@@ -39,6 +46,7 @@ class Modes(Analyses, Result):
     _method: Method
     _numbers: np.ndarray
     _title: str = ""  # A name for the modes, such as "NAO".
+    _scree: Scree | None = None  # For the methods that North's rule holds for.
 
     @classmethod
     def _of(
@@ -61,9 +69,12 @@ class Modes(Analyses, Result):
             name: _like_input(getattr(factors, name), preparation) for name in ("pcs", "patterns")
         }
         factors = dataclasses.replace(factors, **narrowed)
+        scree = None
+        if "north" in method.tests and factors.mixing is None:
+            scree = Scree(np.append(factors.variances, factors.next_variance), factors.pcs)
         if method.flips and by_rule:
             factors = factors.take(signs=sign.rule_signs(factors, preparation))
-        modes = cls(factors, preparation, method, numbers)
+        modes = cls(factors, preparation, method, numbers, _scree=scree)
         if signs:
             return modes._signed(sign.requested_signs(signs, factors, preparation, numbers))
         return modes

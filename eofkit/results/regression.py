@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy import special
 
 from eofkit.checks import check_probability
 from eofkit.errors import EofkitError, listed
-from eofkit.grid.clock import MONTH, YEAR
+from eofkit.grid.clock import DAY, MONTH, YEAR
 from eofkit.grid.fields import choose_fields
 from eofkit.grid.interpretation import Interpretation
 from eofkit.grid.samples import Samples, time_dim
@@ -19,19 +20,24 @@ from eofkit.grid.time_matching import common_times
 from eofkit.linalg.matrix import Matrix
 from eofkit.linalg.threads import serial_blas
 from eofkit.prepare import baseline
+from eofkit.prepare.baseline import Design
 from eofkit.prepare.fitted import Preparation
 from eofkit.prepare.layout import interpreted
 from eofkit.prepare.options import Options
 from eofkit.prepare.pipeline import prepare
 from eofkit.prepare.survey import time_basis
 from eofkit.progress import Progress
-from eofkit.results import sampling
+from eofkit.results import refitting, sampling
 from eofkit.results.modes import Modes
 from eofkit.results.tested import tested_dataset
 from eofkit.settings import require_memory
-from eofkit.stats import pvalues
+from eofkit.stats.pvalues import correlation_pvalues
 
+_MAPS = ("regression", "correlation", "effective_samples")
 _WITHOUT_MEANING = ("weights", "standardize", "balance", "base")
+# A PC with more of its variance than this in the seasons is about them, and keeps them.
+_SEASONAL_PC = 0.25
+_CYCLE_LEVEL = 1e-4
 
 
 def regress(modes: Modes, field: Any, lags: Any, level: float, given: dict[str, Any]) -> xr.Dataset:
@@ -45,13 +51,24 @@ def regress(modes: Modes, field: Any, lags: Any, level: float, given: dict[str, 
         if anomalies.dtype.kind == "c":
             raise EofkitError("The field is complex. Regress its .real and .imag one at a time.")
         require_memory(100 * len(modes) * len(shifts) * len(space), "Regressing at these lags")
-        found = []
+        pcs = _pcs_before(modes, preparation.samples, 0)
+        shares = refitting.independent_shares(modes, preparation, anomalies, pcs)
+        cycle, cleared = None, np.zeros(len(modes), bool)
+        if "anomaly" not in given and options.anomaly == "mean" and shares is None:
+            cycle, cleared = _unshared_cycle(modes, preparation, anomalies)
+        maps = {name: np.empty((len(modes), len(shifts), len(space))) for name in _MAPS}
         with Progress("Regressing", len(shifts)) as progress:
-            for lag in shifts:
-                pcs = _pcs_before(modes, preparation.samples, lag)
-                found.append(_at_lag(preparation, anomalies, pcs, lag))
+            for i, lag in enumerate(shifts):
+                earlier = _pcs_before(modes, preparation.samples, lag) if lag else pcs
+                for group, also in ((cleared, cycle), (~cleared, None)):
+                    if group.any():
+                        found = _at_lag(preparation, anomalies, earlier[:, group], lag, also)
+                        for name, values in zip(_MAPS, found, strict=True):
+                            maps[name][group, i] = values
                 progress.advance()
-    maps = {name: np.stack([one[name] for one in found], 1) for name in found[0]}
+    if shares is not None:
+        maps["effective_samples"] *= shares[:, None]
+    maps["p_value"] = correlation_pvalues(maps["correlation"], maps["effective_samples"])
     before = modes._mode_dim()
     before["lag"] = xr.Variable("lag", shifts, {"long_name": "Time steps after the PC"})
     result = tested_dataset(space, before, maps, level)
@@ -183,16 +200,53 @@ def _require_same_step(fitted: int, other: int) -> None:
         )
 
 
+def _cycle(samples: Samples) -> np.ndarray | None:
+    """Orthonormal vectors that span the annual and diurnal cycles, if the record can show them."""
+    clock = samples.clock
+    if clock is None or clock.stamps is None or clock.doubt or clock.resolution >= YEAR:
+        return None
+    if np.ptp(clock.elapsed) < 1.4 and clock.resolution >= DAY:
+        return None
+    kind = "monthly" if clock.resolution == MONTH else "harmonic"
+    basis = time_basis(Design.of(samples, kind, 0, np.empty((len(samples), 0))).cycle(samples))
+    return basis[:, 1:] / np.sqrt(len(basis)) if 1 < basis.shape[1] <= len(basis) / 2 else None
+
+
+def _unshared_cycle(
+    modes: Modes, preparation: Preparation, anomalies: Matrix
+) -> tuple[np.ndarray | None, np.ndarray]:
+    """The field's cycle, and the modes that lack it, in whose maps it would only be noise."""
+    cycle, cleared = _cycle(preparation.samples), np.zeros(len(modes), bool)
+    if cycle is None:
+        return cycle, cleared
+    squares, (n, terms) = anomalies.column_squares(), cycle.shape
+    varies = preparation.deviations > 0
+    largest = ((anomalies.tdot(cycle) ** 2).sum(1)[varies] / squares[varies]).max()
+    chance = special.betaincc(terms / 2, (n - 1 - terms) / 2, min(largest, 1))  # The F test.
+    if chance * np.count_nonzero(varies) > _CYCLE_LEVEL:
+        return cycle, cleared
+    pcs, own = np.nan_to_num(modes._factors.pcs), _cycle(modes._preparation.samples)
+    if own is None:
+        return cycle, ~cleared
+    pcs = pcs - pcs.mean(0)
+    expected = own.shape[1] / (len(pcs) - 1)
+    shares = ((own.T @ pcs) ** 2).sum(0) / np.maximum((pcs**2).sum(0), 1e-300)
+    return cycle, shares - expected < _SEASONAL_PC * (1 - expected)
+
+
 def _at_lag(
-    preparation: Preparation, anomalies: Matrix, pcs: np.ndarray, lag: int
-) -> dict[str, np.ndarray]:
+    preparation: Preparation, anomalies: Matrix, pcs: np.ndarray, lag: int, cycle: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `_MAPS`. The `cycle` is removed from the field and the PCs, if one is given."""
     shared = np.isfinite(pcs).all(1)
     n = int(shared.sum())
     if n < 4:
         raise _too_few_times(n, lag)
     # The climatology and trend are fitted again over the shared times, to the field and the PCs.
-    vectors = preparation.design.vectors(preparation.samples, preparation.series)[shared]
-    basis = time_basis(vectors) / np.sqrt(n)
+    vectors = preparation.design.vectors(preparation.samples, preparation.series)
+    basis = time_basis(
+        (vectors if cycle is None else np.hstack([vectors, cycle]))[shared]
+    ) / np.sqrt(n)
     free = n - basis.shape[1] + 1
     if free < 4:
         raise _too_few_times(n, lag)
@@ -200,21 +254,13 @@ def _at_lag(
     anomalies = anomalies.select(shared)
     sums = anomalies.tdot(np.hstack([pcs, basis])).T
     products, coefficients = np.split(sums, [pcs.shape[1]])
-    after = sampling.follows(preparation.samples)
-    after = (after & np.roll(shared, 1))[shared]
-    if not shared.all():
+    if cycle is not None or not shared.all():
         anomalies = baseline.subtract(anomalies, basis, coefficients)
-    squares, lagged = pvalues.column_persistence(anomalies, after)
+    squares = anomalies.column_squares().copy()
     varies = (preparation.deviations > 0) & (squares > 1e-10 * n * preparation.deviations**2)
     squares[~varies] = np.nan
     pc_squares = (pcs**2).sum(0)[:, None]
     pc_squares[pc_squares < 1e-10 * n] = np.nan  # All of that PC was removed.
     correlations = np.clip(products / np.sqrt(pc_squares * squares), -1, 1)
-    own = pvalues.autocorrelation(pcs, after)[:, None]
-    sizes = pvalues.effective_size(free, own, lagged)
-    return {
-        "regression": products * varies / pc_squares,
-        "correlation": correlations,
-        "effective_samples": sizes,
-        "p_value": pvalues.correlation_pvalues(correlations, sizes),
-    }
+    sizes = sampling.dependence(preparation).at(shared, basis).effective_sizes(pcs, anomalies)
+    return products * varies / pc_squares, correlations, np.where(varies, sizes, np.nan)

@@ -11,8 +11,6 @@ import xarray as xr
 from eofkit.checks import check_count, check_probability, check_seed
 from eofkit.errors import EofkitError, warn
 from eofkit.methods.base import Problem
-from eofkit.prepare.fitted import Preparation
-from eofkit.prepare.survey import time_basis
 from eofkit.results import sampling
 from eofkit.results.modes import Modes, named
 from eofkit.results.projection import with_training_problem
@@ -35,12 +33,6 @@ def _check(modes: Modes, analysis: str, seed: Any) -> None:
         )
 
 
-def _removed(preparation: Preparation) -> np.ndarray:
-    """Orthonormal vectors in time, to which the anomalies are orthogonal."""
-    basis = time_basis(preparation.design.vectors(preparation.samples, preparation.series))
-    return basis[:, int(preparation.design.anomaly is None) :] / np.sqrt(len(basis))
-
-
 def bootstrap(
     modes: Modes, data: Any, n_resamples: int, confidence: float, block: Any, seed: int | None
 ) -> xr.Dataset:
@@ -52,8 +44,8 @@ def bootstrap(
         check_count("block", block, 1, len(pcs) // 2)
     rescaled = tuple(preparation.space.columns) if preparation.is_dimensionless else ()
     plan = blocks.Plan(
-        n_resamples, confidence, block, sampling.follows(preparation.samples),
-        _removed(preparation).shape[1], None if preparation.recipe["standardize"] else rescaled,
+        n_resamples, confidence, block, sampling.dependence(preparation),
+        None if preparation.recipe["standardize"] else rescaled,
     )  # fmt: skip
 
     def resample(problem: Problem) -> blocks.Intervals:
@@ -111,14 +103,16 @@ def significance(
             'Fit with anomaly="mean".'
         )
     noise.check_size(len(preparation.samples), int(np.count_nonzero(preparation.weights)))
-    time = noise.Time(sampling.follows(preparation.samples), _removed(preparation))
+    time = sampling.dependence(preparation)
 
     def simulate(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         count = ranks.max() + 1
         # A selected mode is significant only if the modes before it are.
-        values = np.sort(modes._factors.variances)[::-1]
-        values = values if count == len(modes) else problem.leading(count).variances
-        null = noise.noise_fractions(problem, time, count, n_resamples)
+        values, pcs = modes._factors.variances, modes._factors.pcs
+        if count > len(modes):
+            values, pcs = (leading := problem.leading(count)).variances, leading.pcs
+        null = noise.noise_fractions(problem, time, pcs[:, [values.argmax()]], count, n_resamples)
+        values = np.sort(values)[::-1]
         return values / modes._factors.total_variance, null
 
     fractions, null = with_training_problem(preparation, data, simulate, seed=seed)
@@ -153,12 +147,13 @@ def cross_validate(
         raise EofkitError("cross_validate() predicts some cells from others, so it needs two.")
     check_count("folds", folds, 2, len(samples))
     most = max_modes or max(_USUAL_MOST_MODES, len(modes))
+    time = sampling.dependence(preparation)
     # The same times are held out of every member, as members may share a forced signal.
     blocks_of_rows = np.array_split(np.argsort(samples.steps, kind="stable"), folds)
     errors = with_training_problem(
         preparation,
         data,
-        lambda problem: prediction_errors(problem, most, blocks_of_rows),
+        lambda problem: prediction_errors(problem, time, most, blocks_of_rows),
         seed=seed,
     )
     best = int(np.argmax(errors <= errors.min() + 1e-9))

@@ -11,14 +11,19 @@ import xarray as xr
 from eofkit.checks import check_count, check_probability
 from eofkit.errors import EofkitError
 from eofkit.grid.axes import dim_role
-from eofkit.grid.clock import MONTH
+from eofkit.grid.clock import DAY, MONTH, YEAR
 from eofkit.grid.samples import Samples
+from eofkit.prepare.fitted import Preparation
+from eofkit.prepare.survey import time_basis
+from eofkit.stats.dependence import Dependence
 
 if TYPE_CHECKING:
     from eofkit.results.modes import Modes
 
 ROTATION = "rotation"  # The key in `Factors.details` that marks rotated modes.
 MOST_RESAMPLES = 100_000
+# Variance is estimated for each month and part of the day, where each has this many samples.
+_FEWEST_IN_SEASON, _PART_OF_DAY = 3, 3 * 3600
 
 
 def require_eigenmodes(modes: Modes, analysis: str) -> None:
@@ -62,14 +67,28 @@ def timeline(samples: Samples) -> tuple[np.ndarray, float]:
     return times, float(steps[(len(steps) - 1) // 2]) if len(steps) else 1.0
 
 
-def follows(samples: Samples) -> np.ndarray:
-    """For each row, whether it comes one time step after the row before, in the same member."""
-    after = np.zeros(len(samples), bool)
-    if samples.clock is not None or dim_role(samples.mask, samples.dims[-1]) == "time":
+def dependence(preparation: Preparation, other: Samples | None = None) -> Dependence:
+    """The times of the fitted rows and what they lost, or of `other` rows that lost their mean."""
+    samples = preparation.samples if other is None else other
+    clock = samples.clock
+    n, steps = len(samples), None
+    if clock is not None or dim_role(samples.mask, samples.dims[-1]) == "time":
         times, step = timeline(samples)
-        for run in samples.series():
-            after[run][1:] = np.diff(times[samples.steps[run]]) < 1.5 * step
-    return after
+        jumps = np.maximum(np.round(np.diff(times) / step), 1).astype(int)
+        steps = np.append(0, np.cumsum(jumps))[samples.steps]
+    seasons, dates = np.zeros(n, int), np.zeros((2, n), int)
+    if clock is not None and clock.stamps is not None:
+        stamps = clock.stamps[samples.steps]
+        dates = np.array(np.divmod(stamps // clock.resolution, YEAR // clock.resolution))
+        months = stamps % YEAR // MONTH * (clock.resolution < YEAR)
+        hours = stamps % DAY // _PART_OF_DAY * (clock.resolution < DAY)
+        for seasons in (12 * hours + months, months, hours, 0 * months):
+            if n >= _FEWEST_IN_SEASON * len(np.unique(seasons)):
+                break
+    vectors = preparation.design.vectors(samples, preparation.series) if other is None else None
+    basis = np.ones((n, 1)) if vectors is None else time_basis(vectors)
+    removed = basis[:, int(preparation.design.anomaly is None) :] / np.sqrt(n)
+    return Dependence(samples.rows // samples.mask.shape[-1], steps, seasons, dates, removed)
 
 
 def check_level(level: Any, n_resamples: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,31 +11,57 @@ import xarray as xr
 from eofkit.checks import check_switch
 from eofkit.errors import EofkitError, warn
 from eofkit.results import sampling
-from eofkit.stats.pvalues import autocorrelation, effective_size
 
 if TYPE_CHECKING:
     from eofkit.results.modes import Modes
+
+_SHORTEST_SCREE = 10
+_CLIFF = 2.0
+
+
+def eigenvalues(modes: Modes) -> np.ndarray:
+    """Those of all the modes that were fitted, and of the next. NaN is unknown."""
+    if modes._scree is not None:
+        return modes._scree.variances
+    ranks = sampling.ranks(modes)
+    values = np.full(ranks.max() + 2, np.nan)
+    values[ranks] = modes._factors.variances
+    return values
+
+
+def neighbours(modes: Modes) -> tuple[np.ndarray, np.ndarray]:
+    """For each mode, the eigenvalues before and after its own, at their closest where unknown."""
+    values, ranks = eigenvalues(modes), sampling.ranks(modes)
+    left = max(modes._factors.total_variance - np.nansum(values), 0)
+    before = np.append(np.inf, values)[ranks]
+    return np.fmax(before, values[ranks]), np.where(
+        np.isnan(values[ranks + 1]), np.minimum(values[ranks], left), values[ranks + 1]
+    )
 
 
 def north(modes: Modes, effective: bool) -> xr.Dataset:
     sampling.require_eigenmodes(modes, "north")
     check_switch("effective", effective)
-    factors = modes._factors
-    sizes = np.isfinite(factors.pcs).sum(0).astype(float)
+    factors, ranks, values = modes._factors, sampling.ranks(modes), eigenvalues(modes)
+    known = ranks if modes._scree is None else np.arange(len(values) - 1)
+    pcs = factors.pcs if modes._scree is None else modes._scree.pcs
+    sizes, shares = np.full((2, len(values)), np.nan)
     if effective:
-        lagged = autocorrelation(factors.pcs, sampling.follows(modes._preparation.samples))
-        # A Hilbert PC holds no more than its real part does.
-        lagged = lagged.real if modes.method.name == "hilbert" else lagged
-        sizes = np.maximum(effective_size(sizes, lagged, lagged), 1)
-    errors = factors.variances * np.sqrt(2 / sizes)
-    groups, separated = _groups(modes, errors)
+        sizes[known] = sampling.dependence(modes._preparation).variance_sizes(pcs)
+    else:  # An analytic signal holds no more than its real part does.
+        sizes[known] = np.isfinite(pcs).sum(0) / (2 if modes.method.name == "hilbert" else 1)
+    # The variance of |z|² is 2 for a real PC, and 1 for a complex one with no preferred phase.
+    alignment = np.abs(np.nansum(pcs**2, 0)) / np.nansum(np.abs(pcs) ** 2, 0)
+    shares[known] = np.sqrt((1 + alignment**2) / sizes[known])
+    groups, separated = _groups(modes, values, shares)
     units, total = modes._variance_units(), factors.total_variance
+    errors = factors.variances * shares[ranks]
     columns = {
         "eigenvalue": (factors.variances, "Eigenvalue", units),
         "error": (errors, "Standard error of the eigenvalue", units),
         "variance_fraction": (factors.variances / total, "Fraction of variance", "1"),
         "variance_fraction_error": (errors / total, "That error as a fraction of variance", "1"),
-        "effective_samples": (sizes, "Number of independent samples", "1"),
+        "effective_samples": (sizes[ranks], "Number of independent samples", "1"),
         "group": (groups, "Group of modes whose error bars overlap", "1"),
         "separated": (separated, "Whether the mode is known to stand apart from all others", "1"),
     }
@@ -43,19 +70,16 @@ def north(modes: Modes, effective: bool) -> xr.Dataset:
     )
 
 
-def _groups(modes: Modes, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    ranks = sampling.ranks(modes)
-    order = np.argsort(ranks)
-    values, errors, ranks = modes._factors.variances[order], errors[order], ranks[order]
-    lows = np.minimum.accumulate(values - errors)
-    highs = np.maximum.accumulate((values + errors)[::-1])[::-1]
-    apart = lows[:-1] > highs[1:]
-    # The first mode that was not kept can hold no more than all the variance that is left.
-    left = modes._factors.total_variance - values.sum()
-    known = apart & (np.diff(ranks) == 1)
-    clear = np.array([ranks[0] == 0, *known, lows[-1] > left * highs[-1] / values[-1]])
-    back = np.argsort(order)
-    return np.cumsum([1, *apart])[back], (clear[:-1] & clear[1:])[back]
+def _groups(modes: Modes, values: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`shares` are the relative errors. A neighbour without one is given the mode's own."""
+    lows = np.fmin.accumulate(values * (1 - shares))
+    highs = np.fmax.accumulate((values * (1 + shares))[::-1])[::-1]
+    apart = np.append(True, ~(lows[:-1] <= highs[1:]))
+    ranks, (before, after) = sampling.ranks(modes), neighbours(modes)
+    own, share = values[ranks], shares[ranks]
+    clear = apart[ranks] & apart[ranks + 1] & (before > own)
+    clear &= ~np.isnan(shares[ranks + 1]) | (after * (1 + share) < lows[ranks])
+    return np.cumsum(apart)[ranks], clear
 
 
 def elbow(modes: Modes) -> xr.Dataset:
@@ -66,19 +90,25 @@ def elbow(modes: Modes) -> xr.Dataset:
             f"elbow() needs at least the three leading modes, with none left out, and these are "
             f"{modes._numbers.tolist()}. Fit more modes, such as n_modes=20."
         )
+    total, values = modes._factors.total_variance, -np.sort(-eigenvalues(modes))
+    values = values[~np.isnan(values)]
+    # The line depends on the first eigenvalue and the total alone, not on how many were fitted.
+    length = max(_SHORTEST_SCREE, 2 * total / values[0])
+    depths = 1 - np.arange(len(values)) / length - values / values[0]
     # The smallest eigenvalues of a sample plunge towards 0, whatever the field.
-    count = min(len(modes), max(10, min(len(preparation.samples), len(preparation.space)) // 2))
-    order = np.argsort(-modes._factors.variances, kind="stable")
-    logs = np.log(modes._factors.variances[order[:count]])
-    depths = np.full(len(modes), np.nan)
-    depths[:count] = np.linspace(logs[0], logs[-1], count) - logs
-    kept = int(np.nanargmax(depths))
-    if depths[kept] <= 1e-9:
-        kept = count
-        warn(f"The first {count} eigenvalues show no elbow. Fit more modes, to look beyond them.")
-    depths[order] = depths.copy()
+    sound = values[: max(4, min(len(preparation.samples), len(preparation.space)) // 2)]
+    cliffs = np.flatnonzero(sound[:-1] > _CLIFF * sound[1:]) + 1
+    kept = max(int(depths.argmax()), cliffs.max(initial=0))
+    needed = math.ceil(length * (1 - depths.max()))
+    if len(values) < needed and kept >= len(values) - 2 and values.sum() < total * (1 - 1e-6):
+        warn(
+            f"The scree still falls steeply at mode {len(values) - 1}, so its elbow may lie "
+            f"beyond. Fit {needed} modes to be sure."
+        )
+    order = np.argsort(np.argsort(-modes._factors.variances, kind="stable"))
+    long_name = "Depth below the line, as a share of the first eigenvalue"
     return xr.Dataset({
         "eigenvalue": modes.eigenvalues,
-        "depth": modes._per_mode(depths, "depth", "Log eigenvalue below the chord", "1"),
+        "depth": modes._per_mode(depths[order], "depth", long_name, "1"),
         "n_modes": sampling.chosen_count(kept, "Number of modes before the elbow"),
     })  # fmt: skip

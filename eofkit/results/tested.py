@@ -24,12 +24,21 @@ _MAPS = {
 
 
 def tested_dataset(
-    space: Space, before: Mapping[Hashable, Any], maps: Mapping[str, np.ndarray], level: float
+    space: Space,
+    before: Mapping[Hashable, Any],
+    maps: Mapping[str, np.ndarray],
+    level: float,
+    floor: Any = 0.0,
 ) -> xr.Dataset:
-    """`maps` holds the first four of `_MAPS`. Each field's cells are one family of tests."""
+    """`maps` holds the first four of `_MAPS`. Each field's cells are one family of tests.
+
+    No p-value or q-value is less than `floor`.
+    """
     rates = [false_discovery_rates(maps["p_value"][..., at]) for at in space.columns]
-    q_values = np.concatenate(rates, -1)
-    maps = {**maps, "q_value": q_values, "significant": q_values <= level}
+    p_values, q_values = (
+        np.maximum(v, floor) for v in (maps["p_value"], np.concatenate(rates, -1))
+    )
+    maps = {**maps, "p_value": p_values, "q_value": q_values, "significant": q_values <= level}
     variables: dict[Hashable, xr.DataArray] = {}
     for name, (long_name, units) in _MAPS.items():
         labelled = space.label(maps[name], before, name, long_name, units)

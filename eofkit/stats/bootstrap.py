@@ -5,7 +5,8 @@ with the field then gives its patterns and eigenvalues, so the field is never re
 
 Percentiles of the resamples would hold the bias of a sample eigenvalue twice. The intervals here
 are instead centred on the estimate less the bootstrap's bias, with the bootstrap's standard error
-and Student's t, on a log scale for eigenvalues and a logit scale for fractions.
+and Student's t, on a log scale for eigenvalues and a logit scale for fractions. Blocks cut the
+dependence between distant times, so the errors are widened by what the whole spectrum adds.
 """
 
 from __future__ import annotations
@@ -21,8 +22,8 @@ from eofkit.linalg.threads import serial_blas
 from eofkit.methods.base import Problem
 from eofkit.progress import Progress
 from eofkit.settings import memory_budget
+from eofkit.stats.dependence import Dependence, Memory
 from eofkit.stats.matching import best_pairs, phases
-from eofkit.stats.pvalues import autocorrelation, effective_size, unbiased
 
 _SMALL_SPACE = 96
 _SPARE_CANDIDATES = 3
@@ -48,8 +49,7 @@ class Plan(NamedTuple):
     resamples: int
     confidence: float
     block: int | None
-    follows: np.ndarray
-    removed: int  # The degrees of freedom that climatology, trend and series took.
+    time: Dependence
     rescaled: Sequence[slice] | None
 
 
@@ -64,8 +64,8 @@ def bootstrap(
 ) -> Intervals:
     """Intervals for the modes with these n×k `pcs` and k×p `patterns`."""
     n, k = pcs.shape
-    persistence = unbiased(autocorrelation(pcs, plan.follows), n) * plan.follows.any()
-    block = plan.block or _block_length(n, persistence)
+    memory = plan.time.memory(pcs)
+    block = plan.block or _block_length(n, memory)
     weights = problem.weights**2
     eigenvalues = patterns**2 @ weights
     energies = _energies(problem, patterns**2 * weights / eigenvalues[:, None], plan.rescaled)
@@ -81,46 +81,55 @@ def bootstrap(
             variances, growth = variances / growth[:, 1:], np.ones_like(growth)
         drawn.append([variances, variances / (growth[:, :1] * problem.total_variance)])
     values, fractions = np.concatenate(drawn, axis=1)
-    widening, reach = _allowances(n, block, persistence, plan)
-    # Removing a climatology takes variance as removing the mean does, but no resample shows it.
-    regained = (n - 1) / (n - plan.removed) if plan.removed and plan.rescaled == () else 1.0
+    widening, reach = _allowances(n, block, memory, plan)
+    # Removing the mean and the climatology takes more variance than any resample shows.
+    removed = plan.time.removed.shape[1]
+    lost = removed - 1 + np.clip(memory.total, 1, max(1, (n - removed) / 2))
+    regained = (n - 1) / (n - lost) if removed and plan.rescaled == () else np.ones(k)
     logs = _interval(np.log(eigenvalues), np.log(values), widening * reach)
+    # A record that happens to lack slow variation also hides it from the error, so the truth lies
+    # above more often than below. This is Hall's (1992) term for the skewness that the log leaves.
+    skewness = (0.75 * memory.total / memory.squares - 1).clip(0) * np.sqrt(8 * memory.squares / n)
+    logs[1] += np.minimum(skewness, 1) * np.sqrt(2 * memory.squares / n)
     logits = _interval(
         _logit(eigenvalues / problem.total_variance), _logit(fractions), widening * reach
     )
     bias = sums[0] / plan.resamples
     errors = np.sqrt(np.maximum(sums[1] - plan.resamples * bias**2, 0) / (plan.resamples - 1))
-    errors *= widening[:, None] * np.sqrt(regained)
-    centres = (patterns - bias) * np.sqrt(regained)
+    with serial_blas():
+        whole, kept = (plan.time.inflation(pcs, problem.anomalies, size) for size in (None, block))
+    cut = np.maximum(whole, 1) / np.maximum(kept, 1) / (1 - block / n)
+    errors *= np.sqrt(cut * regained[:, None])
+    centres = (patterns - bias) * np.sqrt(regained)[:, None]
+    margins = errors * _quantile(n / np.maximum(whole, 1), n, block, plan)
     return Intervals(
         Interval(*np.exp(logs) * regained),
         Interval(*special.expit(logits)),
-        Interval(centres - reach[:, None] * errors, centres + reach[:, None] * errors),
+        Interval(centres - margins, centres + margins),
         errors,
         congruence,
         block,
     )
 
 
-def _block_length(n: int, persistence: np.ndarray) -> int:
-    """The length of least mean squared error (Politis and White, 2004) for AR(1) squares."""
-    lagged = (persistence**2).max()
-    best = (1.5 * n) ** (1 / 3) * (2 * lagged / (1 - lagged**2)) ** (2 / 3)
-    return int(np.clip(np.round(best), 1, max(1, n // 5)))
+def _block_length(n: int, memory: Memory) -> int:
+    """The length of least mean squared error (Politis and White, 2004) for the squared PCs."""
+    span = (np.arange(len(memory.terms)) @ memory.terms / memory.squares).max()
+    return int(np.clip(np.round((1.5 * n * span**2) ** (1 / 3)), 1, max(1, n // 5)))
 
 
-def _allowances(
-    n: int, block: int, persistence: np.ndarray, plan: Plan
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each mode, the factor by which blocks understate errors, and the quantile of t."""
-    lagged = persistence**2
-    whole = (1 + lagged) / (1 - lagged)
-    kept = whole - 2 * lagged * (1 - lagged**block) / (block * (1 - lagged) ** 2)
-    widening = np.sqrt(whole / kept / (1 - block / n))
-    sizes = np.maximum(effective_size(n, persistence, persistence), 3)
-    # The error is itself uncertain: through fourth moments, few blocks and few resamples.
-    freedom = 1 / (4 / sizes + (block - 1) / (1.5 * n) + 1 / (plan.resamples - 1))
-    return widening, special.stdtrit(np.maximum(freedom, 1), (1 + plan.confidence) / 2)
+def _allowances(n: int, block: int, memory: Memory, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+    """For each eigenvalue, the factor by which blocks understate its error, and the quantile."""
+    kept = np.maximum(1 - np.arange(len(memory.terms)) / block, 0) @ memory.terms
+    widening = np.sqrt(memory.squares / np.maximum(kept, 1) / (1 - block / n))
+    return widening, _quantile(n / memory.squares, n, block, plan)
+
+
+def _quantile(sizes: np.ndarray, n: int, block: int, plan: Plan) -> np.ndarray:
+    """Of Student's t, as the error is uncertain too: from few samples, blocks and resamples."""
+    uncertainty = 4 / np.maximum(sizes, 3) + (block - 1) / (1.5 * n) + 1 / (plan.resamples - 1)
+    table = np.linspace(0, 1, 201)[1:]  # The function is too slow to call for every cell.
+    return np.interp(uncertainty, table, special.stdtrit(1 / table, (1 + plan.confidence) / 2))
 
 
 def _logit(fractions: np.ndarray) -> np.ndarray:

@@ -1,8 +1,11 @@
-"""Rule N (Overland and Preisendorfer, 1982) for red noise: the spectra of independent AR(1) cells.
+"""Rule N (Overland and Preisendorfer, 1982) for cells that are independent, but like the data's.
 
-Only the Gram matrix of the noise is simulated. The strongest cells are drawn one by one, each with
-exactly its observed variance. The many others, in a few classes of persistence, add Wishart
-matrices, which Bartlett's decomposition gives at a cost that does not grow with their number.
+Only the Gram matrix of the noise is simulated. The strongest cells are drawn one by one, as
+surrogates. The many others, in a few classes of persistence, add Wishart matrices, which Bartlett's
+decomposition gives at a cost that does not grow with their number.
+
+With many cells, the least error in their covariance in time would pass for a mode. So the part of
+each Gram matrix that lags and seasons explain is set to that of the data.
 """
 
 from __future__ import annotations
@@ -13,62 +16,81 @@ from typing import NamedTuple
 import numpy as np
 
 from eofkit.errors import EofkitError
-from eofkit.linalg.sources import as_matrix
+from eofkit.linalg.matrix import Matrix
 from eofkit.linalg.threads import in_shares, serial_blas, thread_count
+from eofkit.linalg.tiles import column_squares
 from eofkit.methods.base import Problem
 from eofkit.progress import Progress
 from eofkit.settings import require_memory
-from eofkit.stats.pvalues import column_persistence
+from eofkit.stats.dependence import Dependence, Ring
+from eofkit.stats.surrogates import Surrogates
 
 MOST_ON_SHORT_SIDE = 3000
-_MOST_CLASSES = 4
-_GRID = np.tanh(np.linspace(-2, 4, 31))
+_MOST_CLASSES = 3
+_SEASONAL_LAGS = 12
 
 
-class Time(NamedTuple):
-    """The rows: which follow their predecessor, and orthonormal vectors that were removed."""
+class LagModel(NamedTuple):
+    """Covariances in time that depend on the lag, and at short lags on the season too."""
 
-    follows: np.ndarray
+    kinds: np.ndarray  # n×n: pairs of rows of one kind have one correlation.
+    scales: np.ndarray  # n×n: the product of their seasonal standard deviations.
+    norms: np.ndarray  # For each kind, the sum of its squared scales.
     removed: np.ndarray
 
-    def redden(self, white: np.ndarray, lagged: np.ndarray | float) -> np.ndarray:
-        """Turn white columns into AR(1) of the same variance, in place, and then into anomalies."""
-        lagged = np.asarray(lagged, white.dtype)
-        white[self.follows] *= np.sqrt(1 - lagged**2)
-        for row in np.flatnonzero(self.follows):
-            white[row] += lagged * white[row - 1]
-        removed = self.removed.astype(white.dtype)
-        white -= removed @ (removed.T @ white)
-        return white
+    @classmethod
+    def of(cls, time: Dependence, gram: np.ndarray) -> LagModel:
+        kinds = 1 - np.eye(len(time), dtype=np.intp)
+        if time.steps is not None:
+            ring, seasons = Ring.of(time), time.season_numbers
+            lags = ring.places[:, None] - ring.places
+            earlier, lags = np.where(lags > 0, seasons, seasons[:, None]), np.abs(lags)
+            kinds = (
+                np.where(lags < _SEASONAL_LAGS, ring.length + earlier * _SEASONAL_LAGS, 0) + lags
+            )
+            kinds = 2 * kinds + (time.members[:, None] != time.members)
+        deviations = time.seasonal_deviations(gram.diagonal()[:, None])
+        scales = deviations * deviations.T
+        norms = np.bincount(kinds.ravel(), scales.ravel() ** 2).clip(1e-30)
+        return cls(kinds, scales, norms, time.removed.astype(np.float32))
 
-    def sample(self, lagged: np.ndarray, copies: int, rng: np.random.Generator) -> np.ndarray:
-        """2×len(lagged)×copies: the sums of squares and autocorrelations of such anomalies."""
-        white = rng.standard_normal((len(self.follows), copies), np.float32)
-        noise = self.redden(np.tile(white, len(lagged)), np.repeat(lagged, copies))
-        found = column_persistence(as_matrix(noise), self.follows)
-        return np.reshape(found, (2, len(lagged), copies))
+    def fitted(self, gram: np.ndarray, steps: int) -> np.ndarray:
+        """The least-squares fit to a Gram matrix. It takes steps, as the removal mixes the lags."""
+        fit = np.zeros_like(gram)
+        for _ in range(steps):
+            sums = np.bincount(self.kinds.ravel(), ((gram - fit) * self.scales).ravel())
+            fit += (sums / self.norms).astype(np.float32)[self.kinds] * self.scales
+            along = self.removed.T @ fit
+            along -= along @ self.removed @ self.removed.T / 2
+            fit -= np.hstack([self.removed, along.T]) @ np.vstack([along, self.removed.T])
+        return fit
 
 
-class Crowd(NamedTuple):
-    """Cells of one persistence, whose Gram matrix is `size` × Wishart(`cells`) plus `fixed`."""
+class Wishart(NamedTuple):
+    """Stands for the Gram matrix of many cells, apart from its mean."""
 
-    lagged: float
-    cells: float
-    size: float
-    fixed: np.ndarray
+    root: np.ndarray  # Of the scale matrix.
+    freedom: float
 
     @classmethod
-    def of(cls, time: Time, lagged: float, squares: np.ndarray) -> Crowd:
-        """Three cumulants match those of the Gram matrix of cells with these sums of squares."""
-        root = time.redden(np.eye(len(time.follows), dtype=np.float32), lagged)
-        covariance = root @ root.T
-        trace = float(covariance.trace())
+    def of(cls, covariance: np.ndarray, squares: np.ndarray) -> Wishart:
+        """It has the second and third cumulants of cells with these sums of squares."""
+        values, vectors = np.linalg.eigh(covariance)
+        values = values.clip(0) / values.clip(0).sum()
         # The observed sums scatter already, and a Wishart matrix would add that scatter again.
-        scatter = 2 * float(np.linalg.norm(covariance) / trace) ** 2
-        first, second, third = (float(((squares / trace) ** power).sum()) for power in (1, 2, 3))
-        second, third = second / (1 + scatter), third / (1 + scatter) / (1 + 2 * scatter)
-        size = third / second
-        return cls(lagged, second / size**2, size, (first - second / size) * covariance)
+        scatter = 2 * float(values @ values)
+        second = (squares**2).sum() / (1 + scatter)
+        size = (squares**3).sum() / (1 + scatter) / (1 + 2 * scatter) / second
+        return cls(vectors * np.sqrt(values * float(size)), second / size**2)
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """A matrix whose Gram matrix has this distribution."""
+        n = len(self.root)
+        width = n if self.freedom >= n else max(1, round(self.freedom))
+        white = np.tril(rng.standard_normal((n, width), np.float32))
+        counts = max(self.freedom, width - 0.5) - np.arange(width)
+        np.fill_diagonal(white, np.sqrt(rng.chisquare(counts)))
+        return self.root @ white
 
 
 def check_size(n: int, p: int) -> None:
@@ -78,33 +100,49 @@ def check_size(n: int, p: int) -> None:
             f"cells, and these data have {n:,} samples of {p:,} cells. Test monthly means or a "
             "coarser grid, or use north() or cross_validate()."
         )
-    require_memory(24 * thread_count() * n * min(p, 3 * n), "Simulating red noise")
+    require_memory(24 * (thread_count() + 1) * n * min(p, 3 * n), "Simulating red noise")
 
 
-def noise_fractions(problem: Problem, time: Time, modes: int, count: int) -> np.ndarray:
-    """count×modes: the leading fractions of variance of red noise that is like the data."""
-    used, n = problem.weights > 0, len(time.follows)
-    calibration, *seeds = np.random.SeedSequence(problem.seed).spawn(count + 1)
+def noise_fractions(
+    problem: Problem, time: Dependence, pc: np.ndarray, modes: int, count: int
+) -> np.ndarray:
+    """count×modes: the leading fractions of variance of noise that is like the data.
+
+    `pc` is the data's first, n×1, whose frequencies are those that matter most.
+    """
+    n, squares = len(time), problem.weighted.column_squares()
+    size = squares.sum() / n
+    field, squares = problem.weighted.scaled(np.full(len(squares), size**-0.5)), squares / size
     with serial_blas():
-        squares, seen = (
-            values[used] for values in column_persistence(problem.anomalies, time.follows)
-        )
-        squares *= problem.weights[used] ** 2
-        squares /= squares.mean()
-        lagged, pooled = _persistence(time, squares, seen, np.random.default_rng(calibration))
-        alone, crowds = _classes(time, squares, pooled)
-    sizes = np.sqrt(squares[alone], dtype=np.float32)
-    fractions = np.empty((count, modes))
+        alone, classes = _classes(field, squares, time, pc)
+        series = field.select(columns=alone).to_numpy().astype(np.float32)
+        surrogates, model, others = Surrogates.of(time, series), None, []
+        if classes or len(alone) > n:
+            grams = [_row_gram(field.select(columns=cells)) for cells in classes]
+            observed = sum(grams, series @ series.T)
+            model = LagModel.of(time, observed)
+            others = [
+                Wishart.of(model.fitted(gram, 4), squares[cells])
+                for gram, cells in zip(grams, classes, strict=True)
+            ]
+            # Each Wishart matrix has a mean of its own, which that of its cells replaces.
+            offset = sum(
+                model.fitted(gram, 4) - np.float32(own.freedom) * own.root @ own.root.T
+                for gram, own in zip(grams, others, strict=True)
+            )
+    seeds, fractions = np.random.SeedSequence(problem.seed).spawn(count), np.empty((count, modes))
 
     def simulate(numbers: Iterator[int]) -> None:
         for number in numbers:
             rng = np.random.default_rng(seeds[number])
-            noise = time.redden(rng.standard_normal((n, len(alone)), np.float32), lagged[alone])
-            noise *= sizes / np.linalg.norm(noise, axis=0)
-            gram = noise @ noise.T if crowds or len(alone) > n else noise.T @ noise
-            for crowd in crowds:
-                noise = time.redden(_wishart_root(n, crowd.cells, rng), crowd.lagged)
-                gram += crowd.size * (noise @ noise.T) + crowd.fixed
+            noise = surrogates.apart(rng)
+            noise *= np.sqrt(squares[alone] / column_squares(noise).clip(1e-30), dtype=np.float32)
+            noise = np.hstack([noise, *(own.draw(rng) for own in others)])
+            if model is None:
+                gram = noise.T @ noise
+            else:
+                gram = noise @ noise.T + offset
+                gram += model.fitted(observed - gram, 2)
             values = np.linalg.eigvalsh(gram)
             fractions[number] = values[: -modes - 1 : -1] / values.sum()
             progress.advance()
@@ -114,55 +152,22 @@ def noise_fractions(problem: Problem, time: Time, modes: int, count: int) -> np.
     return fractions
 
 
-def _persistence(
-    time: Time, squares: np.ndarray, seen: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """AR(1) coefficients that reproduce the autocorrelations `seen`: one by one, and pooled.
-
-    The bias of an autocorrelation depends on the record and on what was removed from it, so it is
-    measured on noise: roughly over a grid, and closely at the mean.
-    """
-    if not time.follows.any():
-        return seen, seen
-    n, mean = len(time.follows), np.average(seen, weights=squares)
-    rough = _expectations(time.sample(_GRID, max(2, 10_000 // n), rng))
-    centre = np.interp([mean], rough[0], _GRID)
-    close = time.sample(centre, max(50, min(1_000_000 // n, 20 * len(seen))), rng)
-    # Estimates scatter more than the truth, and noise with that scatter would be too structured.
-    scatter = close[1].var() * (1 + 2 * np.sqrt(2 / len(seen) + 2 / close[1].size))
-    seen = mean + (seen - mean) * np.sqrt(max(1 - scatter / (seen.var() or 1), 0))
-    single, pooled = (
-        np.interp(seen, curve + exact - np.interp(centre, _GRID, curve), _GRID)
-        for curve, exact in zip(rough, _expectations(close), strict=True)
-    )
-    return single, pooled
-
-
-def _expectations(sample: np.ndarray) -> np.ndarray:
-    """The mean autocorrelation of columns of equal length, and of columns left as they come."""
-    squares, lagged = sample
-    means = [lagged.mean(1), np.average(lagged, axis=1, weights=squares)]
-    return np.maximum.accumulate(means, axis=1)
-
-
-def _classes(time: Time, squares: np.ndarray, lagged: np.ndarray) -> tuple[np.ndarray, list[Crowd]]:
+def _classes(
+    field: Matrix, squares: np.ndarray, time: Dependence, pc: np.ndarray
+) -> tuple[np.ndarray, list[np.ndarray]]:
     """The cells to draw one by one, and the classes of the others."""
-    n = len(time.follows)
-    if len(squares) <= 3 * n:
-        return np.arange(len(squares)), []
-    peaks = squares * (1 + np.abs(lagged)) / (1 - np.abs(lagged))
-    alone, rest = np.split(np.argsort(-peaks), [n // 2])
-    rest = rest[np.argsort(lagged[rest])]
-    classes = int(np.clip(np.arctanh(lagged[rest]).std() / 0.03, 1, _MOST_CLASSES))
-    return alone, [
-        Crowd.of(time, float(np.average(lagged[cells], weights=squares[cells])), squares[cells])
-        for cells in np.array_split(rest, classes)
-    ]
+    used = np.flatnonzero(squares > 0)
+    if len(used) <= 3 * len(time):
+        return used, []
+    persistence = np.maximum(time.inflation(pc, field)[0], 1e-3)
+    alone, rest = np.split(used[np.argsort(-(squares * persistence)[used])], [len(time) // 2])
+    count = int(np.clip(np.log(persistence[rest]).std() / 0.15, 1, _MOST_CLASSES))
+    classes = np.array_split(rest[np.argsort(persistence[rest])], count)
+    return np.sort(alone), [np.sort(cells) for cells in classes]
 
 
-def _wishart_root(n: int, count: float, rng: np.random.Generator) -> np.ndarray:
-    """A matrix whose Gram matrix is distributed as that of n×count white noise."""
-    width = n if count >= n else max(1, round(count))
-    root = np.tril(rng.standard_normal((n, width), np.float32))
-    np.fill_diagonal(root, np.sqrt(rng.chisquare(max(count, width - 0.5) - np.arange(width))))
-    return root
+def _row_gram(matrix: Matrix) -> np.ndarray:
+    if matrix.gram_side == 0:
+        return matrix.gram().astype(np.float32)
+    values = matrix.to_numpy().astype(np.float32)
+    return values @ values.T

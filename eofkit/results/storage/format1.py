@@ -72,7 +72,6 @@ def migrated(dataset: xr.Dataset) -> Contents:
     for label in saved["labels"]:
         own = flat.renamed(variables, f"{label}_", "")
         contents.parts[label] = _modes(_read(dataset.attrs[f"{label}_eofkit_state"], own), own)
-        contents.parts[label].arrays["fit_persistence"] = saved["persistence"][label]
     return contents
 
 

@@ -22,8 +22,9 @@ from eofkit.methods.whitening import Link
 from eofkit.prepare.baseline import Design
 from eofkit.prepare.fitted import Preparation
 from eofkit.results.coupled import Coupled
+from eofkit.results.coupled_tests import Evidence
 from eofkit.results.local import LocalModes
-from eofkit.results.modes import Modes, named
+from eofkit.results.modes import Modes, Scree, named
 from eofkit.results.storage.contents import SAMPLES, Contents, cells_key
 
 # For arrays, {key: (field, axes, long_name)}. "lag" is left out where the modes have none.
@@ -56,6 +57,14 @@ LINK_ARRAYS = {
     "fit_pair_deviations": ("deviations", "fit_side mode", "Deviation along the singular vector"),
     "fit_pair_overlaps": ("overlaps", "mode fit_other_mode", "Covariance of two patterns"),
 }
+SCREE_ARRAYS = {
+    "fit_scree": ("variances", "fit_rank", "Variance of each fitted mode, and of the next"),
+    "fit_scree_pcs": ("pcs", "sample fit_scree_mode", "Principal component of each fitted mode"),
+}
+EVIDENCE_ARRAYS = {
+    "fit_tested_pcs": ("features", "sample fit_tested_pc", "Whitened PC, for the test of modes"),
+    "fit_effective_samples": ("sizes", "fit_map fit_tested_mode cell", "Independent samples"),
+}
 # For plain values, {key: field}.
 FACTOR_VALUES = {"total_variance": "total_variance", "undefined": "lacks", "details": "details"}
 PREPARATION_VALUES = {"options": "recipe", "rounding_noise": "noise", "notes": "notes"}
@@ -77,7 +86,6 @@ PERIOD_VALUES = {"months": "months", "seconds": "seconds", "offset": "offset", "
 FIELD_VALUES = {"name": "name", "attributes": "attrs", "dims": "dims", "weighting": "weighting"}
 EXTRA_VALUES = {"axes": "dims", "long_name": "long_name", "units": "units", "is_odd": "odd"}
 STATE = "fit_method_"  # Before the key of each array that a method keeps for `project`.
-PERSISTENCE = "fit_persistence"
 
 _SHOWN = ("eofs", "pcs", "eigenvalues", "variance_fraction", "total_variance", "correlations")
 _SHOWN_OF_PAIRS = ("squared_covariance_fraction", "squared_covariance", "total_squared_covariance")
@@ -141,6 +149,8 @@ def _of_modes(modes: Modes) -> Contents:
     contents.shown |= {name: extras[name] for name in extras.data_vars}
     contents.labelled["fit_numbers"] = modes._per_mode(modes._numbers, "fit_numbers", "Mode", "1")
     _add_arrays(contents, factors, FACTOR_ARRAYS)
+    if modes._scree is not None:
+        _add_arrays(contents, modes._scree, SCREE_ARRAYS)
     axes = ("mode", "cell") if factors.lags is None else ("mode", "lag", "cell")
     contents.add(
         "fit_patterns" if "eofs" in factors.lacks else "eofs", factors.patterns, axes, "Pattern"
@@ -187,7 +197,8 @@ def _modes(contents: Contents) -> Modes:
     }
     method = method_class(values["method"])(**options)
     numbers = contents.labelled["fit_numbers"].values.astype(int)
-    return Modes(factors, _preparation(contents), method, numbers, values["name"])
+    scree = Scree(**_arrays(contents, SCREE_ARRAYS)) if "fit_scree" in arrays else None
+    return Modes(factors, _preparation(contents), method, numbers, values["name"], scree)
 
 
 def _of_preparation(preparation: Preparation) -> Contents:
@@ -253,11 +264,10 @@ def _of_coupled(coupled: Coupled) -> Contents:
         contents.shown[member] = getattr(coupled, member)
     if link is not None:
         _add_arrays(contents, link, LINK_ARRAYS)
-    for label, side, lagged in zip(
-        coupled._labels, coupled.fields, coupled._persistence, strict=True
-    ):
+    for label, side in zip(coupled._labels, coupled.fields, strict=True):
         contents.parts[label] = _of_modes(side)
-        contents.parts[label].add(PERSISTENCE, lagged, ("cell",), "Autocorrelation at lag 1")
+    for part, evidence in zip(contents.parts.values(), coupled._evidence, strict=False):
+        _add_arrays(part, evidence, EVIDENCE_ARRAYS)
     names = " and ".join(", ".join(side.recipe["var"]) for side in coupled.fields)
     contents.title = f"{coupled._title} of {names}"
     return contents
@@ -269,8 +279,9 @@ def _coupled(contents: Contents) -> Coupled:
         link = Link(total=values["total"], **_arrays(contents, LINK_ARRAYS))
         if contents.kept is not None:
             link = dataclasses.replace(link, overlaps=link.overlaps[:, contents.kept])
-    persistence = tuple(part.arrays[PERSISTENCE] for part in parts)
-    return Coupled(tuple(map(_modes, parts)), values["lag"], link, persistence, values["name"])
+    stored = [_arrays(part, EVIDENCE_ARRAYS) for part in parts]
+    evidence = tuple(Evidence(**own) for own in stored if own["features"] is not None)
+    return Coupled(tuple(map(_modes, parts)), values["lag"], link, evidence, values["name"])
 
 
 def _of_local(local: LocalModes) -> Contents:

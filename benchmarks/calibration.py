@@ -1,0 +1,232 @@
+"""``python -m benchmarks.calibration``: how often each test errs, and finds a signal."""
+
+import argparse
+import functools
+import re
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from scipy import signal
+from threadpoolctl import threadpool_limits
+
+import eofkit
+
+ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "docs" / "calibration.md"
+RECORDS = ROOT.parent / "shared" / "data" / "records"
+LEVEL, CONFIDENCE, RESAMPLES = 0.05, 0.9, 39
+# The correlation of two fields, and of two cells, where there is a signal to find.
+COUPLING, COHERENCE = 0.3, 0.05
+EIGENVALUES = np.append([60.0, 20, 8], 3 / np.arange(1, 78))
+VECTORS = np.linalg.qr(np.random.default_rng(0).standard_normal((80, 80)))[0]
+
+
+def autoregressive(rng, n, p, lagged):
+    white = rng.standard_normal((n + 200, p))
+    return signal.lfilter([np.sqrt(1 - lagged**2)], [1, -lagged], white, axis=0)[200:]
+
+
+def slow_plus_white(rng, n, p):
+    return (autoregressive(rng, n, p, 0.95) + rng.standard_normal((n, p))) / np.sqrt(2)
+
+
+def band_passed(rng, n, p, periods):
+    band = signal.butter(4, 1 / np.array(periods[::-1]), "band", fs=1, output="sos")
+    gain = np.sqrt(np.mean(np.abs(signal.sosfreqz(band, 4096)[1]) ** 4))
+    return signal.sosfiltfilt(band, rng.standard_normal((n + 1000, p)), axis=0)[500:-500] / gain
+
+
+def seasonal(rng, n, p):
+    deviations = 1 + 0.5 * np.cos(2 * np.pi * np.arange(n) / 12)
+    return autoregressive(rng, n, p, 0.3) * deviations[:, None] / np.sqrt(1.125)
+
+
+class Noise:
+    """Fields of 80 cells, whose modes are independent series of one kind and of variance 1."""
+
+    def __init__(self, series, n=360, freq="MS"):
+        self.series, self.n, self.freq = series, n, freq
+        self.anomaly = "monthly" if freq == "MS" else "mean"
+
+    def cells(self, rng, n, p):
+        """Independent cells."""
+        return self.series(rng, n, p)
+
+    def pair(self, rng):
+        """Independent fields."""
+        return self.field(rng), self.field(rng)
+
+    def field(self, rng):
+        return self.series(rng, self.n, 80) @ self.truth[0]
+
+    @functools.cached_property
+    def truth(self):
+        """The patterns of `field`, and how many of them are separated."""
+        return (VECTORS * np.sqrt(EIGENVALUES)).T, 3
+
+
+class Record:
+    """Thirty years drawn at random from a real monthly record, so that the nulls hold exactly."""
+
+    n, freq, anomaly = 360, "MS", "monthly"
+
+    def __init__(self, name, variable, stride):
+        self.path, self.variable, self.stride = RECORDS / name, variable, stride
+
+    @functools.cached_property
+    def years(self):
+        """years×12×cells of anomalies."""
+        values = xr.load_dataset(self.path)[self.variable].values.astype(float)
+        years = values[: len(values) // 12 * 12].reshape(-1, 12, values[0].size)
+        years = years[..., years.std(0).min(0) > 0]
+        return years - years.mean(0)
+
+    def cells(self, rng, n, p):
+        years = rng.random((len(self.years), p)).argsort(0)[: n // 12]
+        return self.years[years, :, rng.integers(self.years.shape[2], size=p)].mT.reshape(n, p)
+
+    def pair(self, rng):
+        return [self._of(years) for years in rng.permutation(len(self.years))[:60].reshape(2, 30)]
+
+    def field(self, rng):
+        return self._of(rng.integers(len(self.years), size=30))
+
+    @functools.cached_property
+    def truth(self):
+        whole = self._of(np.arange(len(self.years)))
+        _, values, vectors = np.linalg.svd(whole / np.sqrt(len(whole)), full_matrices=False)
+        return values[:, None] * vectors, 1
+
+    def _of(self, years):
+        return np.concatenate(self.years[years, :, :: self.stride])
+
+
+NULLS = {
+    "white": Noise(functools.partial(autoregressive, lagged=0)),
+    "AR(0.7)": Noise(functools.partial(autoregressive, lagged=0.7)),
+    "slow + white": Noise(slow_plus_white),
+    "2.5–6 days": Noise(functools.partial(band_passed, periods=(2.5, 6)), 1095, "D"),
+    "20–90 days": Noise(functools.partial(band_passed, periods=(20, 90)), 1095, "D"),
+    "seasonal": Noise(seasonal),
+    "pressure": Record("slp_ncep_nh_1948-2025.nc", "slp", 19),
+    "SST": Record("sst_ersstv5_npac_1950-2019.nc", "sst", 7),
+}
+
+
+def labelled(null, values):
+    time = xr.date_range("1981", periods=len(values), freq=null.freq)
+    return xr.DataArray(values, {"time": time}, ("time", "station"), "x")
+
+
+def options(null, n_modes=1):
+    return {"n_modes": n_modes, "anomaly": null.anomaly, "weights": None}
+
+
+def related(null, rng, has_signal):
+    first, second = null.pair(rng)
+    share = COUPLING * has_signal
+    return labelled(null, first), labelled(null, share * first + np.sqrt(1 - share**2) * second)
+
+
+def regression(null, rng, has_signal):
+    a, b = related(null, rng, has_signal)
+    maps = a.eof.fit(**options(null)).regress(b, level=LEVEL)
+    return {
+        "`regress`, each cell": (maps.p_value <= LEVEL).mean(),
+        "`regress`, any `significant`": maps.significant.any(),
+    }
+
+
+def coupling(null, rng, has_signal):
+    a, b = related(null, rng, has_signal)
+    mca, cca = a.eof.mca(b, **options(null)), a.eof.cca(b, **options(null))
+    asked = {"n_resamples": RESAMPLES, "level": LEVEL, "seed": int(rng.integers(2**31))}
+    return {
+        "MCA `significance`": mca.significance(a, b, **asked).significant,
+        "CCA `significance`": cca.significance(a, b, **asked).significant,
+        "`heterogeneous`, any `significant`": mca.heterogeneous(LEVEL)[1].significant.any(),
+    }
+
+
+def rule_n(null, rng, has_signal):
+    found = {}
+    for name, n, p in (("few", null.n, 80), ("many", null.n // 3, 4 * (null.n // 3))):
+        cells = null.cells(rng, n, p + 1)
+        sizes, common = cells[:, 1:].std(0), cells[:, :1] / cells[:, 0].std()
+        data = labelled(null, cells[:, 1:] + has_signal * np.sqrt(COHERENCE) * common * sizes)
+        modes = data.eof.fit(**options(null))
+        tested = modes.significance(data, 19, level=LEVEL, seed=int(rng.integers(2**31)))
+        found[f"Rule N, {name} cells"] = tested.significant
+        if name == "few":
+            found["`cross_validate` keeps a mode"] = modes.cross_validate(data, 5).n_modes > 0
+    return found
+
+
+def intervals(null, rng):
+    data, (patterns, count) = labelled(null, null.field(rng)), null.truth
+    modes = data.eof.fit(**options(null, count))
+    found = modes.bootstrap(data, RESAMPLES, confidence=CONFIDENCE, seed=int(rng.integers(2**31)))
+    values = (patterns**2).sum(1)
+    signs = np.sign((patterns[:count] * modes.eofs.values).sum(1, keepdims=True))
+
+    def holds(name, truth):
+        return (found[f"{name}_low"].values <= truth) & (truth <= found[f"{name}_high"].values)
+
+    north = modes.north()
+    return {
+        "`bootstrap`, eigenvalues": holds("eigenvalue", values[:count]),
+        "`bootstrap`, fractions": holds("variance_fraction", values[:count] / values.sum()),
+        "`bootstrap`, patterns": holds("eofs", patterns[:count] * signs),
+        "`north`, ± 1.645 errors": abs(north.eigenvalue - values[:count]) <= 1.645 * north.error,
+    }
+
+
+TESTS = (regression, coupling, rule_n)
+TABLES = {
+    "false alarms": [functools.partial(test, has_signal=False) for test in TESTS],
+    "power": [functools.partial(test, has_signal=True) for test in TESTS],
+    "coverage": [intervals],
+}
+
+
+def rates(trial, null, count, seed=0):
+    """The mean outcome of each test in `count` trials under the null of this name."""
+    rng = np.random.default_rng([seed, list(NULLS).index(null)])
+    with warnings.catch_warnings(action="ignore", category=eofkit.EofkitWarning):
+        outcomes = [trial(NULLS[null], rng) for _ in range(count)]
+    return {name: float(np.mean([own[name] for own in outcomes])) for name in outcomes[0]}
+
+
+def table(pool, trials, nulls, count, seed):
+    jobs = [[pool.submit(rates, trial, null, count, seed) for null in nulls] for trial in trials]
+    lines = [["", *nulls], ["---"] * (1 + len(nulls))]
+    for row in jobs:
+        found = [job.result() for job in row]
+        lines += [[name, *(f"{100 * own[name]:.0f}" for own in found)] for name in found[0]]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.calibration", description=__doc__)
+    parser.add_argument("--tables", nargs="+", default=list(TABLES), choices=list(TABLES))
+    parser.add_argument("--trials", type=int, default=500, help="a fifth as many for power")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--save", action="store_true", help=f"rewrite the tables in {PAGE.name}")
+    arguments = parser.parse_args()
+    nulls = [name for name, null in NULLS.items() if isinstance(null, Noise) or null.path.exists()]
+    with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
+        for name in arguments.tables:
+            count = max(1, arguments.trials // 5) if name == "power" else arguments.trials
+            text = table(pool, TABLES[name], nulls, count, arguments.seed)
+            print(f"{name}, in % of {count} trials\n{text}", flush=True)
+            if arguments.save:
+                page = PAGE.read_text(encoding="utf-8")
+                page = re.sub(rf"(?<=<!-- {name} -->\n)(\|.*\n)*", text, page, count=1)
+                PAGE.write_text(page, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
