@@ -100,20 +100,15 @@ def _skill(modes: Modes, new: Repeated) -> xr.Dataset:
         variances -= ((2 * crossed - spread) * preparation.patterns).sum(0) / (n - 1)
     observed = factors.patterns if factors.covariances is None else factors.covariances
     projector = factors.linear_map(preparation.weights)
-    sizes = sampling.dependence(preparation, new.samples).variance_sizes(pcs)
+    freedom = max(1, n - len(preparation.coefficients))
     variables: dict[Hashable, xr.DataArray] = {}
     for field, at in space.parts():
         suffix = f"_{field.name}" if space.combined else ""
         cells = np.flatnonzero(seen[at]) + at.start
-        likeness, error = _agreement(
-            patterns[:, cells], observed[:, cells], preparation.areas[cells]
-        )
+        areas = preparation.areas[cells]
+        likeness, error = _agreement(patterns[:, cells], observed[:, cells], areas)
         noise = _noise_level(
-            projector[cells].T,
-            observed[:, cells],
-            variances[cells],
-            preparation.areas[cells],
-            sizes,
+            projector[cells].T, observed[:, cells], variances[cells], areas, freedom
         )
         for name, values, long_name, units in (
             ("pattern_correlation", likeness, "Centred, area-weighted pattern correlation", "1"),
@@ -149,12 +144,12 @@ def _noise_level(
     observed: np.ndarray,
     variances: np.ndarray,
     areas: np.ndarray,
-    sizes: np.ndarray,
+    freedom: int,
 ) -> np.ndarray:
     """The 95th percentile of the pattern correlation of independent cells with these variances.
 
     The PC is a weighted sum of the cells, so each covaries with it in proportion to its weight, and
-    even noise has the mode's shape. Errors from `sizes` samples blur that, to first order.
+    even noise has the mode's shape. Sampling errors blur that, and are taken to first order.
     """
     if not areas.any():
         return np.full(len(observed), np.nan)
@@ -163,12 +158,13 @@ def _noise_level(
     with np.errstate(divide="ignore", invalid="ignore"):
         expected /= np.sqrt((projector * expected).sum(1, keepdims=True))
         # The errors are those of the part of each cell that the PC leaves.
-        errors = (variances - expected**2).clip(0) / sizes[:, None]
+        errors = (variances - expected**2).clip(0) / freedom
         expected, observed = (v - (v @ shares)[:, None] for v in (expected, observed))
         shared, power = (expected * observed) @ shares, (expected**2 + errors) @ shares
         scale = np.sqrt(power * (observed**2 @ shares))
         slopes = shares * (observed - expected * (shared / power)[:, None]) / scale[:, None]
+        # Along the weights, only the PC's amplitude errs, which has half that variance.
         along = (slopes * errors * projector).sum(1) ** 2 / (errors * projector**2).sum(1)
-        scatter = (slopes**2 * errors).sum(1) - np.nan_to_num(along)
+        scatter = (slopes**2 * errors).sum(1) - np.nan_to_num(along) / 2
         scatter += (shared / scale / power) ** 2 * (errors**2 @ shares**2) / 2
         return np.clip(shared / scale + _NORMAL_95 * np.sqrt(scatter.clip(0)), -1, 1)

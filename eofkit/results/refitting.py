@@ -16,11 +16,12 @@ from eofkit.grid.matching import values_on
 from eofkit.grid.space import Field
 from eofkit.linalg.matrix import Matrix
 from eofkit.prepare.fitted import Preparation
+from eofkit.prepare.survey import time_basis
 from eofkit.results import sampling, spectrum
 from eofkit.results.modes import Modes
 
 # What is left between a field and the fitted one, after another climatology or a coarser packing.
-_UNLIKE = 0.01
+_UNLIKE, _MOST_UNLIKE = 0.01, 0.25
 
 
 def independent_shares(
@@ -35,7 +36,10 @@ def independent_shares(
     pairs = _same_cells(modes._preparation, preparation)
     if not pairs or rows.sum() < 4 or "correlations" in modes._factors.lacks:
         return None
-    pcs = pcs[rows] - pcs[rows].mean(0)
+    # The field has a climatology of its own, which the PCs lose too.
+    vectors = preparation.design.vectors(preparation.samples, preparation.series)[rows]
+    basis = time_basis(vectors) / np.sqrt(len(vectors))
+    pcs = pcs[rows] - basis @ (basis.T @ pcs[rows])
     pcs /= np.linalg.norm(pcs, axis=0).clip(1e-300)
     anomalies = anomalies.select(rows)
     for at, fitted, own in pairs:
@@ -45,6 +49,14 @@ def independent_shares(
             shares = np.ones((len(modes), len(preparation.space))) if shares is None else shares
             shares[:, at] = _squared_gaps(modes)[:, None]
     return shares
+
+
+def comment(shares: np.ndarray) -> str:
+    """What `independent_shares` did to the tests, for the result's attributes."""
+    cause = "The PCs were chosen from this field, "
+    if np.isnan(shares).any():
+        return cause + "and only unrotated EOFs have a test for that, so its p-values are NaN."
+    return cause + "so its tests count fewer samples, the closer the neighbouring eigenvalues are."
 
 
 def _squared_gaps(modes: Modes) -> np.ndarray:
@@ -106,4 +118,6 @@ def _gives_the_maps(
     expected = covariances[:, fitted] / np.where(deviations > 0, deviations, np.inf)
     sizes = np.sqrt(anomalies.column_squares()[own])
     found = anomalies.tdot(pcs)[own].T / np.where(sizes > 0, sizes, np.inf)
-    return bool(((found - expected) ** 2).sum() < _UNLIKE * (expected**2).sum())
+    # The maps of a shorter period differ by sampling.
+    allowed = min(_UNLIKE + max(len(factors.pcs) / len(pcs) - 1, 0), _MOST_UNLIKE)
+    return bool(((found - expected) ** 2).sum() < allowed * (expected**2).sum())

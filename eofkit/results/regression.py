@@ -72,6 +72,8 @@ def regress(modes: Modes, field: Any, lags: Any, level: float, given: dict[str, 
     before = modes._mode_dim()
     before["lag"] = xr.Variable("lag", shifts, {"long_name": "Time steps after the PC"})
     result = tested_dataset(space, before, maps, level)
+    if shares is not None:
+        result.attrs["comment"] = refitting.comment(shares)
     return result if np.ndim(lags) else result.isel(lag=0, drop=not shifts[0])
 
 

@@ -67,9 +67,9 @@ def timeline(samples: Samples) -> tuple[np.ndarray, float]:
     return times, float(steps[(len(steps) - 1) // 2]) if len(steps) else 1.0
 
 
-def dependence(preparation: Preparation, other: Samples | None = None) -> Dependence:
-    """The times of the fitted rows and what they lost, or of `other` rows that lost their mean."""
-    samples = preparation.samples if other is None else other
+def dependence(preparation: Preparation) -> Dependence:
+    """The times of the fitted rows, and what their preparation removed from them."""
+    samples = preparation.samples
     clock = samples.clock
     n, steps = len(samples), None
     if clock is not None or dim_role(samples.mask, samples.dims[-1]) == "time":
@@ -85,8 +85,7 @@ def dependence(preparation: Preparation, other: Samples | None = None) -> Depend
         for seasons in (12 * hours + months, months, hours, 0 * months):
             if n >= _FEWEST_IN_SEASON * len(np.unique(seasons)):
                 break
-    vectors = preparation.design.vectors(samples, preparation.series) if other is None else None
-    basis = np.ones((n, 1)) if vectors is None else time_basis(vectors)
+    basis = time_basis(preparation.design.vectors(samples, preparation.series))
     removed = basis[:, int(preparation.design.anomaly is None) :] / np.sqrt(n)
     return Dependence(samples.rows // samples.mask.shape[-1], steps, seasons, dates, removed)
 

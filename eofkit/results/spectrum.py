@@ -95,8 +95,9 @@ def elbow(modes: Modes) -> xr.Dataset:
     # The line depends on the first eigenvalue and the total alone, not on how many were fitted.
     length = max(_SHORTEST_SCREE, 2 * total / values[0])
     depths = 1 - np.arange(len(values)) / length - values / values[0]
-    # The smallest eigenvalues of a sample plunge towards 0, whatever the field.
-    sound = values[: max(4, min(len(preparation.samples), len(preparation.space)) // 2)]
+    # Cliffs count only under the line, and not where the last eigenvalues plunge towards 0.
+    rank = min(len(preparation.samples), len(preparation.space))
+    sound = values[: max(4, min(int(length) + 1, rank // 2))]
     cliffs = np.flatnonzero(sound[:-1] > _CLIFF * sound[1:]) + 1
     kept = max(int(depths.argmax()), cliffs.max(initial=0))
     needed = math.ceil(length * (1 - depths.max()))
