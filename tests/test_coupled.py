@@ -70,7 +70,9 @@ def test_p_values_are_students_for_samples_without_memory():
     a, b = (f.drop_vars("time").rename(time="case") for f in pair())
     coupled = a.eof.mca(b, dim="case", n_modes=3)
     expected = stats.pearsonr(coupled.right.pcs.values[:, 2:], anomalies(a), axis=0).pvalue
-    np.testing.assert_allclose(coupled.heterogeneous()[0].p_value[2].values.ravel(), expected)
+    found = coupled.heterogeneous()[0].p_value[2].values.ravel()
+    assert found.min() < 0.005  # That of the mode, which no cell's is below.
+    np.testing.assert_allclose(found, np.maximum(expected, found.min()))
 
 
 @pytest.mark.parametrize("method", ["eof", "hilbert"])
@@ -84,7 +86,7 @@ def test_p_values_allow_for_persistence(method):
 
 @pytest.mark.parametrize("method", ["eof", "hilbert"])
 @pytest.mark.parametrize("fit", [eofkit.mca, eofkit.cca, eofkit.rda])
-def test_the_permutation_test_counts_the_planted_modes(fit, method):
+def test_the_surrogate_test_counts_the_planted_modes(fit, method):
     a, b = pair(200)
     coupled = fit(a, b, n_modes=6, method=method)
     test = coupled.significance(a, b, n_resamples=99, level=0.01)
@@ -93,18 +95,53 @@ def test_the_permutation_test_counts_the_planted_modes(fit, method):
     np.testing.assert_allclose(test.statistic, coupled.singular_values)
 
 
-def test_the_permutation_test_is_not_fooled_by_persistence():
+def test_the_surrogate_test_is_not_fooled_by_persistence():
     rng, found = np.random.default_rng(0), []
     for _ in range(30):
         fields = [red(300, (2, 3), 0.8, rng) for _ in range(2)]
         coupled = eofkit.cca(*fields, n_modes=1)
         tests = [coupled.significance(fields, n_resamples=19, block=size) for size in (None, 1)]
         found.append([test.significant.item() for test in tests])
-    with_blocks, without = np.sum(found, axis=0)
-    assert with_blocks <= 4 and without > 25
+    surrogates, shuffled = np.sum(found, axis=0)
+    assert surrogates <= 4 and shuffled > 25
 
 
-def test_the_permutation_test_takes_more_fields_and_uncut_records():
+@pytest.mark.parametrize("second", [0, 1])
+def test_cells_beside_a_coupled_mode_keep_their_level(second):
+    """The wind of the complex case keeps to one axis."""
+    rng, outside = np.random.default_rng(0), []
+    for _ in range(8):
+        a, b = (on_grid(rng.standard_normal((200, 10, 20))) for _ in range(2))
+        series = rng.standard_normal((200, 1, 1))
+        a[:, :2] += series
+        b[:, :2] += series
+        maps = (a * 1j if second else a).eof.mca(b, n_modes=1).heterogeneous()[0].sel(mode=1)
+        assert maps.significant[:2].all() and maps.p_value[:2].max() < 1e-3
+        outside.append((maps.p_value[2:] < 0.05).mean())
+    assert np.mean(outside) == pytest.approx(0.05, abs=0.02)
+
+
+def test_no_cell_is_more_significant_than_its_mode():
+    rng = np.random.default_rng(0)
+    a, b = red(100, (10, 10), 0, rng), red(100, (10, 10), 0, rng)
+    coupled = a.eof.cca(b, n_modes=2)
+    least = coupled.significance(a, b, n_resamples=99).p_value
+    assert (least > 0.02).all()
+    for maps in (*coupled.homogeneous(), *coupled.heterogeneous()):
+        assert (maps.p_value >= least).all() and (maps.q_value >= least).all()
+    assert coupled.rotate().heterogeneous()[0].p_value.min() >= least.max()
+
+
+def test_the_default_number_of_whitened_pcs_follows_the_effective_sample_size():
+    rng = np.random.default_rng(0)
+    counts = [
+        eofkit.cca(*(red(900, (8, 8), memory, rng) for _ in "ab"), n_modes=1).left.method.n_pca
+        for memory in (0, 0.9)
+    ]
+    np.testing.assert_allclose(counts, np.sqrt([900, 900 * (1 - 0.81) / (1 + 0.81)]), atol=2)
+
+
+def test_the_surrogate_test_takes_more_fields_and_uncut_records():
     a, b, c = pair(200, ((4, 5), (5, 5), (4, 6)))
     coupled = eofkit.multi_cca([a, b[10:], c[:-7]], n_modes=6, anomaly="monthly")
     assert coupled.significance(a, b, c, n_resamples=99, level=0.01).n_modes == 4

@@ -74,6 +74,39 @@ def test_p_values_allow_for_persistence_and_few_maps_hold_a_false_discovery():
     assert found.significant.any(("lat", "lon")).mean() < 0.1
 
 
+@pytest.mark.parametrize(("freq", "n"), [("MS", 240), ("D", 1461)])
+def test_the_field_loses_an_annual_cycle_that_the_pcs_lack(freq, n):
+    rng = np.random.default_rng(0)
+    data = field(n=n, freq=freq)
+    modes = data.eof.fit(n_modes=1, anomaly="mean")
+    other = on_grid(rng.standard_normal((n, 3, 4)), freq=freq) + modes.pcs.squeeze(drop=True)
+    other = other + 10 * np.cos(2 * np.pi * data.time.dt.dayofyear / 365.25)
+    expected = modes.regress(other, anomaly="monthly" if freq == "MS" else "harmonic")
+    xr.testing.assert_allclose(modes.regress(other), expected, rtol=1e-4)
+    assert expected.correlation.min() > 0.6
+    assert modes.regress(other, anomaly="mean").correlation.max() < 0.3
+
+
+def test_a_pc_that_is_the_annual_cycle_keeps_it_in_the_field():
+    cycle = 100 * np.cos(2 * np.pi * field().time.dt.month / 12)
+    with pytest.warns(EofkitWarning, match="cycle"):
+        modes = (field() + cycle).eof.fit(n_modes=1)
+    assert abs(modes.regress(field(seed=1, shape=(3, 4)) + cycle).correlation).min() > 0.9
+
+
+@pytest.mark.parametrize(
+    "part", [{}, {"time": slice(60, None)}, {"lon": slice(4)}, {"time": slice(200), "lat": [1, 2]}]
+)
+def test_noise_is_not_significant_on_pcs_that_were_chosen_from_it(part):
+    noise = red(0, (240, 8, 10), 0)
+    modes = noise.eof.fit(n_modes=2, anomaly="monthly", weights=None)
+    assert not modes.regress(noise.isel(part)).significant.any()
+    assert modes.rotate().regress(noise.isel(part)).p_value.isnull().all()
+    assert "comment" not in modes.regress(red(1, (240, 8, 10), 0).isel(part)).attrs
+    clear = field(n=240)
+    assert clear.eof.fit(n_modes=1).regress(clear.isel(part)).significant.mean() > 0.5
+
+
 def test_members_pair_by_label_and_dask_chunks_are_computed_once():
     data = xr.concat([field(seed=i) for i in range(3)], "member").assign_coords(member=list("abc"))
     modes = data.eof.fit(dim=("member", "time"), n_modes=2)
@@ -129,6 +162,14 @@ def test_the_fitted_data_are_a_perfect_model(options):
         np.testing.assert_allclose([skill.pattern_correlation, skill.amplitude_ratio], 1)
         np.testing.assert_allclose(skill.rmse, 0, atol=1e-9)
     np.testing.assert_allclose(modes.compare(data).variance_fraction, modes.variance_fraction)
+
+
+def test_white_noise_passes_the_noise_level_one_time_in_twenty():
+    modes = field(n=120, shape=(10, 12)).eof.fit(n_modes=2)
+    noise = xr.concat([red(seed, (120, 10, 12), 0) for seed in range(100)], "member")
+    skill = modes.compare(noise)
+    assert skill.pattern_correlation.mean() > 0.6
+    assert 0.02 <= (skill.pattern_correlation > skill.noise_correlation).mean() <= 0.08
 
 
 def test_each_member_is_scored_against_its_own_climatology():

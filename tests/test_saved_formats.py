@@ -24,8 +24,8 @@ KINDS = {
     "extended": lambda: SMALL.eof.fit("u", method=Extended(lags=3), **MONTHLY),
     "robust": lambda: SMALL.eof.fit("u", method="robust", n_modes=2, anomaly="mean"),
     "coupled": lambda: SMALL.u.eof.mca(SMALL.v, **MONTHLY),
-    "hilbert_coupled": lambda: SMALL.u.eof.cca(SMALL.v, method="hilbert", **MONTHLY),
-    "multi": lambda: eofkit.multi_cca([SMALL.u, SMALL.v, SMALL.w], **MONTHLY),
+    "hilbert_coupled": lambda: SMALL.u.eof.cca(SMALL.v, method="hilbert", n_pca=4, **MONTHLY),
+    "multi": lambda: eofkit.multi_cca([SMALL.u, SMALL.v, SMALL.w], n_pca=6, **MONTHLY),
     "kernel": lambda: SMALL.eof.fit("u", method="kernel", **MONTHLY),
     "pop": lambda: SMALL.eof.fit("u", method="pop", **MONTHLY),
     "nmf": lambda: SMALL.eof.fit("w", method="nmf", n_modes=2),
@@ -52,7 +52,7 @@ def in_digits(data):
 MORE = {
     "seasonal": lambda: SMALL.eof.fit("u", season="DJF", remove=SERIES, n_modes=1),
     "end_stamped": lambda: end_stamped(SMALL).eof.fit("u", anomaly="harmonic", n_modes=2),
-    "lagged": lambda: SMALL.u.eof.cca(SMALL.v, lag=2, anomaly="monthly", detrend=1, n_modes=2),
+    "lagged": lambda: SMALL.u.eof.cca(SMALL.v, lag=2, detrend=1, n_pca=5, **MONTHLY),
 }
 
 
@@ -69,7 +69,6 @@ def answers(kind, result):
     if len(getattr(result, "fields", [])) == 2:
         found["predict"] = result.predict(later)
         found["predicted times"] = found["predict"].time.astype("datetime64[s]").astype(float)
-        found["p"] = result.heterogeneous()[0].p_value
         found["fraction"] = result.squared_covariance_fraction
     return {
         k: (v.to_dataarray() if isinstance(v, xr.Dataset) else v).values for k, v in found.items()
@@ -114,6 +113,17 @@ def test_a_saved_result_gives_the_answers_that_the_first_release_gave(path):
                 np.testing.assert_allclose(
                     values, expected[f"{kind} {name}"], 0, tolerance, True, name
                 )
+
+
+@pytest.mark.parametrize("kind", ["coupled", "hilbert_coupled"])
+def test_coupled_maps_of_format_1_keep_their_values_and_claim_no_significance(kind):
+    with pytest.warns(eofkit.EofkitWarning, match="Fit it again"):
+        old = eofkit.load(FOLDER / f"{kind}-1.nc").heterogeneous()[0]
+    new = KINDS[kind]().heterogeneous()[0]
+    xr.testing.assert_allclose(old.correlation, new.correlation, atol=1e-4)
+    assert old.p_value.isnull().all() and not old.significant.any()
+    saved = eofkit.load(FOLDER / f"{kind}-{FORMAT_VERSION}.nc").heterogeneous()[0]
+    xr.testing.assert_allclose(saved.p_value, new.p_value, atol=1e-3)
 
 
 def test_a_trend_of_format_1_in_dates_that_were_taken_for_numbers_still_applies(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from planted import field, with_spectrum
+from scipy import signal
 
 from eofkit import EofkitError, EofkitWarning
 from eofkit.stats import bootstrap
@@ -51,6 +52,33 @@ def test_north_groups_close_modes_and_claims_nothing_about_unknown_neighbours():
     assert fitted(data, 5).sel([1, 2]).north().separated.values.tolist() == [True, False]
 
 
+def test_north_gives_a_mode_the_same_verdict_however_many_were_fitted_or_selected():
+    data = record(with_spectrum(np.sqrt([47, 13, 12, 8, 8, 6, 3, 3]), 45, (20,)))
+    whole = fitted(data, 8).north(effective=False).sel(mode=[1])
+    assert whole.separated.item()
+    for modes in (fitted(data, 1), fitted(data, 8).sel(1)):
+        xr.testing.assert_allclose(modes.north(effective=False), whole)
+
+
+@pytest.mark.parametrize("kind", ["circular", "on one axis", "hilbert"])
+def test_north_gives_the_true_scatter_of_complex_eigenvalues(kind):
+    u, v = np.random.default_rng(0).standard_normal((2, 150, 3000))
+    given = {"circular": u + 1j * v, "on one axis": u * (1 + 1j), "hilbert": u}[kind]
+    scatter = np.std(np.var(signal.hilbert(u, axis=0) if kind == "hilbert" else given, axis=0))
+    method = "hilbert" if kind == "hilbert" else "eof"
+    fits = [fitted(record(np.outer(z, [0.6, 0.8])), 1, method=method) for z in given.T[:20]]
+    for effective in (True, False):
+        errors = [modes.north(effective).error for modes in fits]
+        assert np.mean(errors) == pytest.approx(scatter, rel=0.1)
+
+
+def test_the_elbow_does_not_depend_on_how_many_modes_were_fitted(samples):
+    heights = xr.load_dataset(samples / "z500_djf.nc")
+    assert len({int(heights.eof.fit(n_modes=k).elbow().n_modes) for k in (6, 10, 30, 60)}) == 1
+    truncated = record(with_spectrum(1 / np.arange(1, 31), 200, (100,)))
+    assert len({int(fitted(truncated, k).elbow().n_modes) for k in (10, 20, 30)}) == 1
+
+
 def test_the_effective_sample_size_gives_the_true_scatter_of_persistent_eigenvalues():
     rng = np.random.default_rng(0)
     fits = [fitted(spiked(rng, 600, directions(5, 1), [100], 0.9), 1) for _ in range(100)]
@@ -59,11 +87,11 @@ def test_the_effective_sample_size_gives_the_true_scatter_of_persistent_eigenval
     assert fits[0].north(effective=False).error.item() < scatter / 2
 
 
-def test_persistence_is_measured_within_members_and_between_adjacent_times_only():
+def test_persistence_is_measured_within_members_and_across_gaps_but_not_in_tables():
     levels = xr.DataArray([1.0, -1], dims="member") * record(np.outer([1, 1, -1, -1] * 9, [1, 2]))
     pairs = levels.where(levels.time.dt.month % 6 != 0).isel(time=np.arange(36) % 4 < 2)
     found = fitted(pairs, 1, dim=("member", "time")).north()
-    assert found.effective_samples.item() == 1  # Every adjacent pair is equal.
+    assert found.effective_samples.item() < 4  # Of 30, as each member keeps to one value.
     table = xr.DataArray(
         np.sort(red(np.random.default_rng(0), 50, 4, 0), 0), dims=("plant", "size")
     )

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from eofkit.linalg.small import nearest_orthonormal
-from eofkit.linalg.sources import as_matrix
 from eofkit.stats import pvalues
 from eofkit.stats.rotation import rotation
 
@@ -58,11 +57,3 @@ def test_p_values_and_discovery_rates_agree_with_scipy():
     np.testing.assert_allclose(p, np.append(found.pvalue, np.nan), rtol=1e-8)
     expected = np.append(stats.false_discovery_control(found.pvalue), np.nan)
     np.testing.assert_allclose(pvalues.false_discovery_rates(p), expected, rtol=1e-8)
-
-
-def test_autocorrelation_skips_breaks_in_the_record():
-    series = np.array([[1.0, 1, 1, -1, -1, -1], [1, -1, 1, 1, -1, 1]]).T
-    follows = np.array([0, 1, 1, 0, 1, 1], bool)
-    np.testing.assert_allclose(pvalues.autocorrelation(series, follows), [1, -1])
-    squares, lagged = pvalues.column_persistence(as_matrix(series), follows)
-    np.testing.assert_allclose([squares, lagged], [[6, 6], [1, -1]])

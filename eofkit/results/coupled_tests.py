@@ -22,7 +22,7 @@ from eofkit.results.modes import Modes
 from eofkit.results.projection import with_training_problem
 from eofkit.results.tested import tested_dataset
 from eofkit.stats import coupling as stepwise
-from eofkit.stats.dependence import Dependence
+from eofkit.stats.dependence import Dependence, independent_parts
 from eofkit.stats.pvalues import correlation_pvalues
 
 if TYPE_CHECKING:
@@ -40,13 +40,19 @@ class Evidence(NamedTuple):
     @classmethod
     def of(cls, coupling: Coupling, i: int, time: Dependence, anomalies: Matrix) -> Evidence:
         pcs = [factors.pcs for factors in coupling.factors]
+        series = np.hstack([pcs[i], partner_of(pcs, i)])
         if anomalies.dtype.kind == "c":
-            anomalies = anomalies.map(np.real, dtype=np.finfo(anomalies.dtype).dtype)
+            anomalies = anomalies.map(_component, dtype=np.finfo(anomalies.dtype).dtype)
         with serial_blas():
-            sizes = time.effective_sizes(np.hstack([pcs[i], partner_of(pcs, i)]).real, anomalies)
+            sizes = time.effective_sizes(_component(series), anomalies)
         if isinstance(coupling.sides[i], HilbertSide):
             sizes /= 2  # An analytic signal has positive frequencies only.
         return cls(coupling.features[i], np.array(np.split(sizes, 2), np.float32))
+
+
+def _component(series: np.ndarray) -> np.ndarray:
+    """Of complex series, an oblique one, as the real or the imaginary part may be 0."""
+    return series.real + 0.6 * series.imag if series.dtype.kind == "c" else series
 
 
 def maps(coupled: Coupled, level: float, own: bool) -> tuple[xr.Dataset, ...]:
@@ -55,13 +61,14 @@ def maps(coupled: Coupled, level: float, own: bool) -> tuple[xr.Dataset, ...]:
     shares = np.abs(cast(np.ndarray, coupled.left._factors.mixing).T) ** 2
     shares /= shares.sum(1, keepdims=True)
     floors = _mode_p_values(coupled, shares, level)
-    found = []
+    found, pcs = [], [side._factors.pcs for side in coupled.fields]
     for i, side in enumerate(coupled.fields):
         factors, sizes = side._factors, np.full(side._factors.patterns.shape, np.nan)
         if coupled._evidence:
             sizes = 1 / (shares @ (1 / coupled._evidence[i].sizes[int(not own)].astype(float)))
         covariances = factors.covariances if own else factors.extras[HETEROGENEOUS].values
-        found.append(_maps_on(side, covariances, sizes, floors, level))
+        on = pcs[i] if own else partner_of(pcs, i)
+        found.append(_maps_on(side, on, covariances, sizes, floors, level))
     return tuple(found)
 
 
@@ -88,18 +95,19 @@ def _test(coupled: Coupled, features: Sequence[np.ndarray], count: int) -> stepw
 
 
 def _maps_on(
-    side: Modes, covariances: Any, sizes: np.ndarray, floors: np.ndarray, level: float
+    side: Modes,
+    pcs: np.ndarray,
+    covariances: Any,
+    sizes: np.ndarray,
+    floors: np.ndarray,
+    level: float,
 ) -> xr.Dataset:
     preparation, factors = side._preparation, side._factors
     varying = preparation.deviations > 0
     deviations = preparation.deviations if factors.deviations is None else factors.deviations
     correlations = covariances * (1 / np.where(varying, deviations, np.nan))
     sizes[:, ~varying] = np.nan
-    if np.iscomplexobj(factors.pcs):
-        p_values = np.clip(1 - abs(correlations) ** 2, 0, 1) ** np.maximum(sizes - 2, 0)
-        p_values[np.isnan(sizes)] = np.nan
-    else:
-        p_values = correlation_pvalues(correlations, sizes)
+    p_values = correlation_pvalues(correlations, sizes, independent_parts(pcs)[:, None])
     correlations *= 1 / np.fmax(np.abs(correlations), 1)  # Rounding can pass 1 by a hair.
     found = {
         "regression": covariances * varying,

@@ -11,6 +11,7 @@ import xarray as xr
 from eofkit.checks import check_switch
 from eofkit.errors import EofkitError, warn
 from eofkit.results import sampling
+from eofkit.stats.dependence import independent_parts
 
 if TYPE_CHECKING:
     from eofkit.results.modes import Modes
@@ -50,9 +51,7 @@ def north(modes: Modes, effective: bool) -> xr.Dataset:
         sizes[known] = sampling.dependence(modes._preparation).variance_sizes(pcs)
     else:  # An analytic signal holds no more than its real part does.
         sizes[known] = np.isfinite(pcs).sum(0) / (2 if modes.method.name == "hilbert" else 1)
-    # The variance of |z|² is 2 for a real PC, and 1 for a complex one with no preferred phase.
-    alignment = np.abs(np.nansum(pcs**2, 0)) / np.nansum(np.abs(pcs) ** 2, 0)
-    shares[known] = np.sqrt((1 + alignment**2) / sizes[known])
+    shares[known] = np.sqrt(2 / (independent_parts(pcs) * sizes[known]))
     groups, separated = _groups(modes, values, shares)
     units, total = modes._variance_units(), factors.total_variance
     errors = factors.variances * shares[ranks]

@@ -24,6 +24,8 @@ from eofkit.stats.surrogates import Surrogates
 _BATCH, _BATCH_VALUES = 25, 2**19
 # A tie in float32 counts against significance.
 _TIE = 1 - 1e-5
+# A surrogate below this share of the observed value hardly matters even to the tail.
+_NEAR = 0.7
 # The tail's scale rests on few values, so it is widened by this factor.
 _TAIL_ALLOWANCE = 1.5
 
@@ -83,7 +85,7 @@ class Test(NamedTuple):
                 values, rows[:] = np.full(len(rows), np.inf), np.inf
                 for mode, allowance in enumerate(allowances):
                     # A surrogate's value only falls as modes are taken out.
-                    at = values * allowance >= (0 if least is None else least[mode] * _TIE)
+                    at = values * allowance >= (0 if least is None else least[mode] * _NEAR)
                     values[at] = self._leading([own[at] for own in products], mode)
                     rows[:, mode] = values * allowance
                     if least is not None and (rows[:, mode] >= least[mode]).sum() > 0.6 * _BATCH:

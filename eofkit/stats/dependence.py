@@ -163,6 +163,12 @@ class Dependence:
         return np.maximum(count / (memory.squares * memory.seasonality), 1)
 
 
+def independent_parts(series: np.ndarray) -> np.ndarray:
+    """1 for each of n×k series that keeps to one axis, up to 2 for one with no preferred phase."""
+    alignment = _ratio(np.abs(np.nansum(series**2, 0)), np.nansum(np.abs(series) ** 2, 0))
+    return 2 / (1 + alignment.astype(float) ** 2)
+
+
 def _reach(terms: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """For each column, twice the lag up to which its terms stand out most above their noise."""
     whole = terms.sum(0) / (1 + noise.sum())

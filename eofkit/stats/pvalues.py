@@ -10,17 +10,22 @@ from eofkit.linalg.threads import in_shares
 from eofkit.linalg.tiles import spans
 
 
-def correlation_pvalues(correlations: np.ndarray, sizes: float | np.ndarray) -> np.ndarray:
-    """Two-sided p-values of Student's t test, for (effective) sample `sizes`. NaN stays NaN."""
+def correlation_pvalues(
+    correlations: np.ndarray, sizes: float | np.ndarray, parts: float | np.ndarray = 1
+) -> np.ndarray:
+    """Two-sided p-values of Student's t test, for (effective) sample `sizes`. NaN stays NaN.
+
+    A complex correlation has up to 2 independent `parts`, which gives the F test of coherence.
+    """
     from scipy.special import betainc
 
     unexplained = np.clip(1 - np.abs(correlations).astype(float) ** 2, 0, 1)
     # With two samples or fewer, any correlation is to be expected, and p tends to 1.
-    halves = np.broadcast_to(np.maximum(np.subtract(sizes, 2), 1e-9) / 2, unexplained.shape)
+    halves = np.broadcast_to(np.maximum(np.subtract(sizes, 2), 1e-9) * parts / 2, unexplained.shape)
 
-    def work(parts: Iterator[slice]) -> None:
-        for at in parts:
-            betainc(halves[..., at], 0.5, unexplained[..., at], out=unexplained[..., at])
+    def work(shares: Iterator[slice]) -> None:
+        for at in shares:
+            betainc(halves[..., at], parts / 2, unexplained[..., at], out=unexplained[..., at])
 
     in_shares(work, spans(unexplained.shape[-1], 1024))
     return unexplained
