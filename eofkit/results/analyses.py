@@ -22,29 +22,29 @@ class Analyses:
         Parameters
         ----------
         effective : bool
-            Whether N is the effective sample size, n(1 − r²)/(1 + r²) for a PC of lag-1
-            autocorrelation r. False takes the raw number of samples.
+            Whether N is the effective sample size, which follows from the PC's spectrum and
+            seasons. False takes the raw number of samples.
 
         Returns
         -------
         Dataset
             Along ``mode``: ``eigenvalue`` and its ``error``, ``variance_fraction`` and
             ``variance_fraction_error``, ``effective_samples``, ``group`` (shared by modes whose
-            error bars overlap) and ``separated``. The last is False where a neighbour was not
-            kept and might be close.
+            error bars overlap) and ``separated``. Modes that were not kept count as neighbours too.
         """
         from eofkit.results.spectrum import north
 
         return north(cast("Modes", self), effective)
 
     def elbow(self) -> xr.Dataset:
-        """Where the scree of log eigenvalues bends. Fit well past the bend that you expect.
+        """Where the scree bends. A warning says if too few modes were fitted to see it.
 
         Returns
         -------
         Dataset
             ``n_modes``, the number of modes before the elbow, with each ``eigenvalue`` and its
-            ``depth`` below the line from the first to the last. The elbow is the deepest.
+            ``depth`` below a line that the first eigenvalue's share of the variance fixes. The
+            elbow is the deepest, or a later drop by more than half.
         """
         from eofkit.results.spectrum import elbow
 
@@ -72,7 +72,7 @@ class Analyses:
         confidence : float
             How often an interval should hold the true value.
         block : int, optional
-            Time steps in a block. The default follows from the autocorrelation of the PCs.
+            Time steps in a block. The default follows from the persistence of the PCs.
         seed : int
             For the resampling.
 
@@ -93,8 +93,8 @@ class Analyses:
     ) -> xr.Dataset:
         """Rule N: test each mode's share of the variance against red noise.
 
-        Under the null hypothesis, cells are independent AR(1) series with the variances and
-        autocorrelations of the data.
+        Under the null hypothesis, the cells are independent of each other, and have the spectra
+        and seasonal variances of the data.
 
         Parameters
         ----------
@@ -226,7 +226,7 @@ class Analyses:
         -------
         Dataset
             Maps of ``regression`` (the field's units per standard deviation of the PC),
-            ``correlation``, ``effective_samples``, ``p_value`` (allowing for autocorrelation),
+            ``correlation``, ``effective_samples``, ``p_value`` (allowing for persistence),
             ``q_value`` (also for the number of cells) and the boolean ``significant``. For several
             variables, each name ends in the variable's.
         """
@@ -256,9 +256,10 @@ class Analyses:
         Returns
         -------
         Dataset
-            For each mode and member: ``pattern_correlation``, ``rmse``, ``amplitude_ratio``,
-            ``variance_fraction``, and the model's ``eofs`` and ``pcs``. For several variables,
-            the first two and ``eofs`` come once for each, with names that end in the variable's.
+            For each mode and member: ``pattern_correlation``, ``noise_correlation`` (what 5% of
+            white noise reaches), ``rmse``, ``amplitude_ratio``, ``variance_fraction``, and the
+            model's ``eofs`` and ``pcs``. For several variables, the first three and ``eofs`` come
+            once for each, with names that end in the variable's.
         """
         from eofkit.results.comparison import compare
 
