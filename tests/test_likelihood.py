@@ -26,19 +26,28 @@ FAMILIES = {
 
 
 def drawn(family, n=300, seed=0):
-    """A field whose link is of rank 3, and the patterns of that link."""
+    """A field whose link is an intercept plus two modes, and the patterns of those."""
     rng = np.random.default_rng(seed)
     series, maps = rng.normal(size=(n, 3)), rng.normal(size=(3, 200))
     series[:, 0] = 1
     if family == "inverse":
-        series, maps = np.exp(rng.normal(size=(n, 3))), np.exp(1.5 * maps)
+        series[:, 1:], maps = np.exp(series[:, 1:]), np.exp(1.5 * maps)
         values = rng.gamma(8, 1 / (8 * series @ maps))
+        maps = maps / (series.mean(0) @ maps)
     elif family == "bernoulli":
         values = rng.random((n, 200)) < special.expit(series @ (maps * [[2.5], [2], [1.5]]))
     else:
         mean = np.exp(0.7 * series @ maps)
         values = rng.poisson(mean) if family == "poisson" else rng.gamma(3, mean / 3)
-    return on_grid(values.reshape(n, *SHAPE)), maps
+    return on_grid(values.reshape(n, *SHAPE)), maps[1:]
+
+
+def deviances(family, values, means):
+    if family == "bernoulli":
+        return 2 * (special.rel_entr(values, means) + special.rel_entr(1 - values, 1 - means))
+    if family == "poisson":
+        return 2 * special.kl_div(values, means)
+    return 2 * (values / means - np.log(values / means) - 1)
 
 
 def flat(array):
@@ -56,42 +65,40 @@ def angle(modes, maps):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_subspace_of_the_link_is_recovered_better_than_by_plain_eofs(family):
     data, maps = drawn(family)
-    found = angle(data.eof.fit(n_modes=3, method=FAMILIES[family]), maps)
-    plain = angle(data.astype(float).eof.fit(n_modes=3, anomaly=None), maps)
+    found = angle(data.eof.fit(n_modes=2, method=FAMILIES[family]), maps)
+    plain = angle(data.astype(float).eof.fit(n_modes=2), maps)
     assert found < 15 and found < 0.7 * plain
 
 
-def test_the_gaussian_family_is_uncentred_pca():
+def test_the_gaussian_family_is_pca_whatever_the_origin_of_the_scale():
     data = field(mean=1.0)
-    modes = data.eof.fit(n_modes=4, method="gaussian")
-    truth = lapack(data, band_areas(data), 4, centre=False)
-    np.testing.assert_allclose(modes.eigenvalues, truth.eigenvalues, rtol=1e-9)
+    modes = (1.8 * data + 32).eof.fit(n_modes=4, method="gaussian")
+    truth = lapack(data, band_areas(data), 4)
+    np.testing.assert_allclose(modes.eigenvalues, 1.8**2 * truth.eigenvalues, rtol=1e-9)
     np.testing.assert_allclose(abs(modes.pcs), abs(truth.pcs), atol=1e-7)
 
 
 @pytest.mark.parametrize("family", ["poisson", "bernoulli", "gamma"])
-def test_the_fit_is_a_minimum_of_the_area_weighted_deviance(family):
-    data = drawn(family, n=40)[0][:, :, :6]
-    method = type(FAMILIES[family])(tol=1e-11)
-    modes = data.eof.fit(n_modes=2, method=method)
-    x, areas = flat(data), modes.areas.values.ravel()
-    x = {"poisson": x + 0.5 / 40, "bernoulli": (40 * x + 0.5) / 41, "gamma": x}[family]
+def test_the_fit_is_a_minimum_of_the_penalised_area_weighted_deviance(family):
+    data = drawn(family, n=40)[0][:, :, :4]
+    data = data.where(data.std("time") > 0)
+    modes = data.eof.fit(n_modes=2, method=type(FAMILIES[family])(tol=1e-12))
+    used = np.isfinite(flat(data)[0])
+    x, areas = flat(data)[:, used], modes.areas.values.ravel()[used]
+    variances = x.mean(0) * (1 - x.mean(0) * (family == "bernoulli"))
+    dispersion = min(1, (areas @ x.var(0)) / (areas @ variances))
+    weight = 0 if family == "gamma" else dispersion * (1 / 40 + areas @ areas)
 
-    def deviance(factors):
-        theta = factors[:80].reshape(40, 2) @ factors[80:].reshape(2, -1)
-        if family == "bernoulli":
-            half = x * (np.log(x) - special.log_expit(theta))
-            half += (1 - x) * (np.log(1 - x) - special.log_expit(-theta))
-        else:
-            mean = np.exp(theta)
-            half = (
-                special.kl_div(x, mean) if family == "poisson" else special.kl_div(mean, x) / mean
-            )
-        return 2 * half.mean(0) @ areas
+    def cost(factors):
+        intercepts, *maps = factors[80:].reshape(3, -1)
+        product = factors[:80].reshape(40, 2) @ maps
+        means = (special.expit if family == "bernoulli" else np.exp)(intercepts + product)
+        sizes = np.linalg.svd(product * np.sqrt(areas / 40), compute_uv=False)[:2]
+        return deviances(family, x, means).mean(0) @ areas + 2 * weight * np.hypot(sizes, 0.5).sum()
 
-    ours = np.concatenate([modes.pcs.values.ravel(), modes.eofs.values.ravel()])
-    assert optimize.minimize(deviance, ours, options={"maxiter": 8}).fun > deviance(ours) - 1e-8
-    assert (modes.extras.deviance * modes.areas).sum() == pytest.approx(deviance(ours))
+    maps = np.vstack([modes.extras.intercept.values.ravel(), flat(modes.eofs)])[:, used]
+    ours = np.concatenate([modes.pcs.values.ravel(), maps.ravel()])
+    assert optimize.minimize(cost, ours, options={"maxiter": 4}).fun > cost(ours) - 1e-8
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -100,27 +107,106 @@ def test_modes_are_orthogonal_on_the_link_scale_and_give_back_means(family, tmp_
     modes = data.chunk(time=30).eof.fit(n_modes=3, method=method)
     modes.save(tmp_path / "modes.nc")
     pcs, unit = flat(modes.pcs), flat(modes.eigenvectors)
-    np.testing.assert_allclose(pcs.T @ pcs / 79, np.eye(3), atol=1e-5)
+    np.testing.assert_allclose(np.cov(pcs.T), np.eye(3), atol=1e-5)
     np.testing.assert_allclose(unit @ unit.T, np.eye(3), atol=1e-5)
-    inverse = {"bernoulli": special.expit, "inverse": np.reciprocal}.get(family, np.exp)
-    np.testing.assert_allclose(flat(modes.reconstruct()), inverse(pcs @ flat(modes.eofs)), 1e-4)
+    intercepts, product = modes.extras.intercept.values.ravel(), pcs @ flat(modes.eofs)
+    if family == "inverse":
+        means = 1 / (intercepts * (1 + product))
+    else:
+        means = (special.expit if family == "bernoulli" else np.exp)(intercepts + product)
     loaded = eofkit.load(tmp_path / "modes.nc")
+    np.testing.assert_allclose(flat(loaded.reconstruct()), means, 1e-4)
+    anomalies = flat(loaded.reconstruct(anomalies=True))
+    np.testing.assert_allclose(anomalies, means - flat(data).mean(0), 1e-4, 1e-5)
     np.testing.assert_allclose(loaded.project(data[10:20]), pcs[10:20], atol=1e-4)
-    assert 0.3 < modes.variance_fraction.sum() < 1
+    np.testing.assert_allclose(
+        loaded.correlations, xr.corr(modes.pcs, data.astype(float), "time"), atol=1e-5
+    )
 
 
-def test_cells_where_nothing_ever_happens_get_finite_modes_and_means_near_zero():
-    for family in ("poisson", "bernoulli"):
-        data = drawn(family, n=100)[0]
-        data[:, :2] = 0
-        modes = data.eof.fit(n_modes=3, method=family)
-        assert np.isfinite(modes.eofs).all() and modes.reconstruct()[:, :2].mean() < 1 / 100
+@pytest.mark.parametrize("family", FAMILIES)
+def test_fractions_add_up_to_the_share_of_the_null_deviance_that_is_removed(family):
+    data = drawn(family, n=80)[0]
+    modes = data.eof.fit(n_modes=3, method=FAMILIES[family])
+    x, areas = flat(data), modes.areas.values.ravel()
+    null = deviances(family, x, x.mean(0)).mean(0) @ areas
+    left = deviances(family, x, flat(modes.reconstruct())).mean(0)
+    np.testing.assert_allclose(modes.extras.deviance.values.ravel(), left, atol=1e-5)
+    for each in (modes, modes.rotate(kind="promax")):
+        assert each.variance_fraction.sum() == pytest.approx(1 - left @ areas / null, abs=1e-5)
+
+
+def test_each_mode_gets_the_deviance_that_it_removes_rotated_or_not():
+    """The stronger pattern lies where counts are low, so it removes the less deviance."""
+    rng = np.random.default_rng(0)
+    series = np.linalg.qr(np.c_[np.ones(200), rng.normal(size=(200, 2))])[0][:, 1:] * 200**0.5
+    means = np.exp(np.repeat([5, 1] + series * [0.2, 0.6], 50, axis=1))
+    counts = rng.poisson(means)
+    null = deviances("poisson", counts, counts.mean(0))
+    truth = (null - deviances("poisson", counts, means)).reshape(200, 2, 50).sum((0, 2))
+    modes = table(counts).eof.fit(n_modes=2, method="poisson", weights=None)
+    for each in (modes, modes.rotate()):
+        np.testing.assert_allclose(each.variance_fraction, truth / null.sum(), atol=0.02)
+
+
+@pytest.mark.parametrize("shape", [(60, 150), (600, 15), (15, 600)])
+def test_coin_flips_give_small_logits_and_about_the_fractions_of_plain_eofs(shape):
+    flips = table((np.random.default_rng(0).random(shape) < 0.5).astype(float))
+    modes = flips.eof.fit(n_modes=3, method="bernoulli", weights=None)
+    plain = flips.eof.fit(n_modes=3, weights=None).variance_fraction
+    # To second order, a fit removes as much deviance as χ², which is 1 of the 2 log 2 in a flip.
+    np.testing.assert_allclose(modes.variance_fraction, plain / (2 * np.log(2)), rtol=0.15)
+    assert abs(modes.eofs).max() < 2
+
+
+def test_the_prior_leaves_smooth_fractions_as_they_are():
+    rng = np.random.default_rng(0)
+    cover = special.expit(1 + 0.1 * np.outer(rng.normal(size=40), rng.normal(size=30)))
+    modes = table(cover).eof.fit(n_modes=1, method="bernoulli", weights=None)
+    np.testing.assert_allclose(modes.reconstruct(), cover, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("family", "value"), [("poisson", 0), ("bernoulli", 0), ("bernoulli", 1), ("gamma", 0.1)]
+)
+def test_constant_cells_keep_their_value_and_leave_the_other_cells_alone(family, value):
+    data = drawn(family, n=60)[0].astype(float)
+    data[:, :2] = value
+    modes = data.eof.fit(n_modes=2, method=family, weights=None)
+    rest = data[:, 2:].eof.fit(n_modes=2, method=family, weights=None)
+    assert (modes.eofs[:, :2] == 0).all() and np.isfinite(modes.extras.intercept).all()
+    np.testing.assert_allclose(modes.reconstruct()[:, :2], value, atol=1e-12)
+    np.testing.assert_allclose(modes.variance_fraction, rest.variance_fraction, atol=1e-6)
+    data[:, :2] = 1
+    np.testing.assert_allclose(modes.project(data), rest.pcs, atol=1e-5)
+    with pytest.raises(EofkitError, match="constant in time"):
+        xr.ones_like(data).eof.fit(method=family)
+
+
+@pytest.mark.parametrize("family", ["gamma", "inverse"])
+def test_gamma_gives_the_same_modes_when_each_cell_has_units_of_its_own(family):
+    data = drawn(family, n=60)[0]
+    units = 10 ** np.random.default_rng(0).uniform(-8, 8, SHAPE)
+    first, second = (x.eof.fit(n_modes=2, method=FAMILIES[family]) for x in (data, data * units))
+    for member in ("pcs", "eofs", "eigenvalues", "variance_fraction"):
+        np.testing.assert_allclose(getattr(second, member), getattr(first, member), atol=1e-6)
+    np.testing.assert_allclose(second.reconstruct() / units, first.reconstruct(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("amount", [1e-9, 0.5, 1000.01])
+def test_poisson_refuses_what_are_not_counts_in_fit_and_project(amount):
+    counts = drawn("poisson", n=20)[0].astype("float32")
+    modes = counts.eof.fit(n_modes=1, method="poisson")
+    counts[6, 1, 1] = amount
+    for use in (modes.project, lambda data: data.eof.fit(method="poisson")):
+        with pytest.raises(EofkitError, match=r"not whole numbers.*sample 7.*gamma"):
+            use(counts)
 
 
 @pytest.mark.parametrize("units", [1e-6, 1e6])
 def test_gamma_fits_amounts_in_any_units(units):
     data = drawn("gamma", n=1100)[0]
-    modes = (data * units).astype("float32").eof.fit(n_modes=4, method="gamma")
+    modes = (data * units).astype("float32").eof.fit(n_modes=3, method="gamma")
     # The expected deviance of a gamma variable of shape 3 about its true mean.
     expected = 2 * (np.log(3) - special.digamma(3))
     assert 0.95 * expected < modes.extras.deviance.mean() < expected
@@ -129,7 +215,7 @@ def test_gamma_fits_amounts_in_any_units(units):
 def test_large_counts_in_float32_are_fitted_to_their_own_noise():
     rng = np.random.default_rng(0)
     counts = rng.poisson(np.exp(12 + 0.3 * np.outer(rng.normal(size=1100), rng.normal(size=200))))
-    modes = table(counts.astype("float32")).eof.fit(n_modes=2, method="poisson", weights=None)
+    modes = table(counts.astype("float32")).eof.fit(n_modes=1, method="poisson", weights=None)
     assert modes.extras.deviance.mean() == pytest.approx(1, abs=0.03)
 
 
@@ -147,6 +233,7 @@ def test_short_records_fit_and_project_with_the_default_number_of_modes(family, 
 )
 def test_values_outside_the_domain_are_refused_in_fit_and_project(method, bad):
     good = on_grid(np.random.default_rng(0).uniform(0.1, 0.9, (20, 4, 6)))
+    good = good.round() if method == "poisson" else good
     data = good.copy()
     data[6, 1, 1] = bad
     with pytest.raises(EofkitError, match=f'"{method}" needs.*sample 7'):

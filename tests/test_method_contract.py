@@ -30,10 +30,10 @@ class Row:
     is_product: bool = True  # Whether the reconstructed anomalies are Σ pcs × eofs.
     in_order: bool = True  # Whether the modes come by descending variance.
     out_of_core: bool = True
-    any_units: bool = True  # False on a link scale, where a change of units is a shift.
+    any_units: bool = True  # False for counts and occurrences, which have none.
 
 
-LINKED = {"tolerance": 1e-3, "adds_up": False, "is_product": False, "any_units": False}
+LINKED = {"tolerance": 1e-3, "adds_up": False, "is_product": False}
 ROWS = {
     "eof": Row(),
     "sparse": Row(tolerance=1e-3),
@@ -41,8 +41,8 @@ ROWS = {
     "robust": Row(tolerance=1e-3, adds_up=False, out_of_core=False),
     "robust_covariance": Row(),
     "gaussian": Row(),
-    "poisson": Row("counts", **LINKED),
-    "bernoulli": Row("events", **LINKED),
+    "poisson": Row("counts", any_units=False, **LINKED),
+    "bernoulli": Row("events", any_units=False, **LINKED),
     "gamma": Row("positive", **LINKED),
     "kernel": Row(in_order=False),
     "nmf": Row("positive", tolerance=1e-3),
@@ -134,7 +134,7 @@ def test_pcs_have_unit_variance_on_the_times_of_the_input(name):
     xr.testing.assert_equal(pcs.time, given(name).time)
     values = pcs.dropna("time").values
     assert len(values) > 0.9 * len(pcs)
-    if fitted(name).recipe["anomaly"] is not None:
+    if fitted(name).recipe["anomaly"] is not None or fitted(name).method.link_scale:
         values = values - values.mean(0)
     np.testing.assert_allclose((abs(values) ** 2).sum(0) / (len(values) - 1), 1, rtol=1e-4)
 

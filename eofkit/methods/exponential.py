@@ -1,48 +1,57 @@
 """PCA for counts, occurrences and amounts (Collins, Dasgupta and Schapire, 2001).
 
-The link of each value's mean is a low-rank matrix Θ = U Vᵀ, which minimises the area-weighted
-deviance: the family's Bregman divergence. Given U, each cell is a small generalised linear model,
-and so is each time given V, so the fit alternates Newton steps on the two.
+The link of each value's mean is an intercept for its cell plus a low-rank matrix, Θ = 1 bᵀ + U Vᵀ,
+which minimises the area-weighted deviance. Counts and occurrences add a prior that shrinks U Vᵀ,
+because their likelihood alone rises for ever wherever the modes can separate the zeros.
 """
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from eofkit.errors import EofkitError, warn
-from eofkit.linalg.matrix import PER_COLUMN, PER_ROW, Matrix
-from eofkit.linalg.small import pairs, unpacked
+from eofkit.errors import EofkitError
+from eofkit.linalg.matrix import PER_COLUMN, PER_ROW, Matrix, Per
 from eofkit.linalg.threads import serial_blas
-from eofkit.linalg.tiles import spans
 from eofkit.methods.base import Extra, Factors, Method, Problem
 from eofkit.methods.domain import require_within
+from eofkit.methods.glm import Model, principal_axes, prior_precisions, with_ones
 from eofkit.methods.lowrank import Iteration, as_factors
 from eofkit.settings import require_memory
 
-_HALVINGS = 40
-_PROJECTION_STEPS = 200
-# Beyond this size, float32 loses the deviance among the terms of the likelihood.
+# Beyond this ratio to the deviance, float32 loses it among the terms of the likelihood.
 _SINGLE_LIMIT = 1e3
-_STRIP_VALUES = 30_000  # Temporaries of this size stay in cache.
+# A mean of 0, or a probability of 1, is moved by this much so that its link is finite.
+_MARGIN = np.finfo(float).eps
 
 
 @dataclasses.dataclass(frozen=True)
 class Gaussian(Method):
-    """The family whose deviance is the squared error, ``method="gaussian"``: uncentred PCA."""
+    """The family whose deviance is the squared error, ``method="gaussian"``: classical EOFs."""
 
     name = "gaussian"
-    raw_values = True
 
     def fit(self, problem: Problem) -> Factors:
-        return problem.eofs()  # The SVD that the other families start from is this one's optimum.
+        return problem.eofs()  # The intercepts are the means, which the preparation has removed.
+
+
+class _Cells(NamedTuple):
+    """What one pass tells of each cell. The losses are sums over time."""
+
+    means: np.ndarray
+    deviations: np.ndarray  # 0 where the cell is constant.
+    saturated: np.ndarray  # The least loss that any model has.
+    null: np.ndarray  # How much more the intercept alone has: half the null deviance.
+    centres: np.ndarray  # The mean of the rough link.
 
 
 @dataclasses.dataclass(frozen=True)
 class _Family(Method):
-    """The solver. A family gives its link, its loss (−log likelihood), and that loss's slopes."""
+    """The fit. A family gives its link, its loss (−log likelihood), and that loss's slopes."""
 
     max_iter: int = 500
     tol: float = 1e-5
@@ -55,77 +64,189 @@ class _Family(Method):
     def __post_init__(self) -> None:
         self._check_stopping()
 
-    def _prepared(self, values: Matrix, n: int) -> Matrix:
-        """The values to fit for a record of `n` samples, after a check that they are allowed."""
+    def _checked(self, values: Matrix) -> Matrix:
+        """The values in the precision that they need, after a check that they are allowed."""
+        raise NotImplementedError
+
+    def _link(self, mean: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
     def _rough(self, values: np.ndarray) -> np.ndarray:
         """A link of single values that noise does not dominate, to start from."""
-        return self._link(values)
-
-    def _link(self, mean: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
     def _terms(self, values: np.ndarray, theta: np.ndarray, slopes: bool) -> tuple[np.ndarray, ...]:
         """The loss and, with `slopes`, its first and second derivatives in θ."""
         raise NotImplementedError
 
-    def _start(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-        rough = problem.anomalies.map(self._rough).hold()
-        start = dataclasses.replace(problem, anomalies=rough).eofs()
-        return start.pcs.astype(float), start.patterns.T.astype(float)
+    def _first_maps(self, cells: _Cells, patterns: np.ndarray) -> np.ndarray:
+        """The maps to start from, given the patterns of the rough link."""
+        return np.column_stack([cells.centres, patterns])
+
+    def _prior_weight(self, cells: _Cells, n: int, areas: np.ndarray) -> float:
+        """The weight of the prior, for `n` samples of cells with these areas."""
+        return 0.0
+
+    def _link_unit(self, intercepts: np.ndarray) -> np.ndarray:
+        """What each cell's link is divided by, so that the patterns have no units."""
+        return np.ones_like(intercepts)
+
+    def _with_pseudocounts(self, values: Matrix, n: int) -> Matrix:
+        """The values as eofkit 0.1.0 fitted them in a record of `n` samples, for its results."""
+        return self._checked(values)
 
     def fit(self, problem: Problem) -> Factors:
         _refuse_standardize(problem, self.name)
-        (n, p), areas, shares = problem.anomalies.shape, problem.areas, problem.weights**2
-        require_memory(32 * (n + p) * problem.count**2, f'method="{self.name}"')
-        values = self._prepared(problem.anomalies, n).hold()
-        series, maps = self._start(
-            dataclasses.replace(problem, anomalies=values, weights=np.sqrt(areas), noise=0.0)
+        (n, p), areas = problem.anomalies.shape, problem.areas
+        require_memory(32 * (n + p) * (problem.count + 1) ** 2, f'method="{self.name}"')
+        values = self._checked(problem.anomalies)
+        cells = self._survey(values)
+        # A constant cell is fitted by its intercept alone, and says nothing about the modes.
+        varying = cells.deviations > 0
+        if not areas @ varying:
+            raise EofkitError(
+                "Every cell is constant in time, so there are no modes. Check the variable, the "
+                "region and the sample dimension."
+            )
+        if not varying.all():
+            values = values.select(columns=varying).hold()
+        if areas @ cells.null < n * (areas @ varying) / _SINGLE_LIMIT:
+            values = values.in_double()
+        series, varying_maps, precisions, varying_residual, details = self._optimum(
+            dataclasses.replace(problem, anomalies=values, areas=areas[varying]),
+            _Cells(*(member[varying] for member in cells)),
         )
-        model = _Model(self, values, areas)
-        saturated = values.in_double().fold(self._least_loss, PER_COLUMN)
-        with Iteration(self.name, self.max_iter, self.tol) as steps:
-            for _ in steps:
-                series, maps = _balanced(series, maps, areas)
-                series, _, by_time = model.step(series, maps, 0)
-                maps, losses, by_cell = model.step(series, maps, 1)
-                left = abs(areas @ (losses - saturated)) + 1e-3 * n * areas.sum()
-                if steps.converged((by_time.sum() + areas @ by_cell) / left):
-                    break
-            model = _Model(self, values.in_double(), areas)
-            series, maps = _balanced(series, maps, areas)
-            series, maps = _balanced(model.solve(series, maps), maps, shares)
-            losses, _, triangles = model.sums(series, maps, 1, 2)
-        deviances = np.maximum(2 * (losses - saturated), 0)
-        variances = (series**2).sum(0) * (shares @ maps**2) / (n - 1)
-        curvatures = triangles[:, np.equal(*np.triu_indices(maps.shape[1]))].mean(1)
-        # To second order, deviance is the curvature times the squared error on the link scale.
-        residual = (shares @ deviances) / (shares @ curvatures) * shares.sum() / (n - 1)
+        maps, residual = np.zeros((p, series.shape[1])), np.zeros(p)
+        maps[:, 0] = self._link(cells.means)
+        maps[varying], residual[varying] = varying_maps, varying_residual
+        intercepts = maps @ series.mean(0)
+        pcs, patterns = principal_axes(series, maps / self._link_unit(intercepts)[:, None], areas)
+        pcs, patterns = pcs[:, 1:], patterns[:, 1:]
+        # The deviance removed in a cell is shared among the modes as its link's variance is.
+        removed, squares = 2 * areas * np.maximum(cells.null - residual, 0), (patterns**2).sum(1)
+        deviance_weights = np.divide(removed, squares, out=np.zeros(p), where=squares > 0)
         return as_factors(
-            problem,
-            series,
-            maps.T,
-            variances=variances,
-            total_variance=float(variances.sum() + residual),
-            extras={"deviance": Extra(("cell",), deviances / n, "Mean deviance of {}")},
-            state={"maps": maps, "start": series.mean(0), "samples": np.array([n])},
-            details=steps.details,
+            dataclasses.replace(problem, anomalies=problem.anomalies.in_double()),
+            pcs,
+            patterns.T,
+            variances=deviance_weights @ patterns**2 / (n - 1),
+            total_variance=float(2 * areas @ cells.null / (n - 1)),
+            deviations=cells.deviations,
+            extras={
+                "intercept": Extra(("cell",), intercepts, "Intercept of the link of {}"),
+                "deviance": Extra(("cell",), 2 * residual / n, "Mean deviance of {}"),
+            },
+            state={
+                "maps": maps,
+                "precisions": precisions,
+                "to_pcs": np.linalg.lstsq(series, pcs)[0],
+                "intercepts": intercepts,
+                "means": cells.means,
+                "deviance_weights": deviance_weights,
+            },
+            details=details,
         )
 
     def project(self, factors: Factors, problem: Problem) -> np.ndarray:
-        state = factors.state
-        values = self._prepared(problem.anomalies.in_double(), int(state["samples"][0]))
-        start = np.tile(state["start"], (values.shape[0], 1))
+        state, values = factors.state, problem.anomalies.in_double()
+        if "intercepts" in state:
+            values = self._checked(values)
+            maps, precisions, to_pcs = state["maps"], state["precisions"], state["to_pcs"]
+        else:
+            # A result of eofkit 0.1.0 has neither intercepts nor a prior on its PCs.
+            values = self._with_pseudocounts(values, int(state["samples"][0]))
+            to_pcs = np.vstack([state["start"], np.eye(len(state["start"]))])
+            maps, precisions = state["maps"] @ to_pcs.T, np.zeros(len(to_pcs))
+        start = with_ones(np.zeros((values.shape[0], to_pcs.shape[1])))
         with serial_blas():
-            return _Model(self, values, problem.areas).solve(start, state["maps"])
+            model = Model(self._terms, values, problem.areas)
+            return model.solve(start, maps, precisions, self.name) @ to_pcs
+
+    def expand(
+        self, factors: Factors, pcs: np.ndarray, runs: Callable[[str], list[slice]]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if (intercepts := factors.state.get("intercepts")) is None:
+            return pcs, factors.patterns
+        maps = factors.patterns * self._link_unit(intercepts)
+        return with_ones(pcs), np.vstack([intercepts, maps])
+
+    def _survey(self, values: Matrix) -> _Cells:
+        n = values.shape[0]
+        outputs = [*[PER_COLUMN] * 4, Per("column", np.minimum), Per("column", np.maximum)]
+        found = values.in_double().fold(self._survey_tile, outputs)
+        sums, squares, saturated, rough, low, high = found
+        means, varying = sums / n, low < high
+        deviations = np.sqrt(np.maximum(squares - sums * means, 0) / (n - 1))
+        # The loss is linear in the value, so the mean alone gives that of the null model.
+        null = np.maximum(n * self._least_loss(means) - saturated, 0)
+        return _Cells(means, deviations * varying, saturated, null * varying, rough / n)
+
+    def _survey_tile(self, block: np.ndarray) -> tuple[np.ndarray, ...]:
+        terms = block, block**2, self._least_loss(block), self._rough(block)
+        return *(term.sum(0) for term in terms), block.min(0), block.max(0)
 
     def _least_loss(self, values: np.ndarray) -> np.ndarray:
-        return self._terms(values, self._link(values), False)[0].sum(0)
+        return self._terms(values, self._link(values), False)[0]
+
+    def _start(self, problem: Problem, cells: _Cells) -> tuple[np.ndarray, np.ndarray]:
+        """The series and maps of a classical analysis of the rough link."""
+        values, areas = problem.anomalies, problem.areas
+        centres = cells.centres.astype(values.dtype)
+        rough = values.map(self._rough).map(np.subtract, by_column=[centres], writes=True).hold()
+        # Rounding in the centres would otherwise count as one more mode.
+        noise = np.finfo(values.dtype).eps * np.sqrt(values.shape[0] * areas @ cells.centres**2)
+        classical = dataclasses.replace(
+            problem, anomalies=rough, weights=np.sqrt(areas), noise=noise
+        ).eofs()
+        return with_ones(classical.pcs), self._first_maps(cells, classical.patterns.T)
+
+    def _optimum(
+        self, problem: Problem, cells: _Cells
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, str]]:
+        """The series, maps, precisions of the series, half deviance of each cell, and details."""
+        n, areas = problem.anomalies.shape[0], problem.areas
+        model = Model(self._terms, problem.anomalies, areas)
+        series, maps = self._start(problem, cells)
+        weight = self._prior_weight(cells, n, areas)
+        floor = 1e-3 * min(areas @ cells.null, n * areas.sum())  # An exact fit must end too.
+        with Iteration(self.name, self.max_iter, self.tol) as steps:
+            for _ in steps:
+                series, maps = principal_axes(series, maps, areas)
+                precisions = weight * prior_precisions(series, maps, areas, 1)
+                maps, _, by_cell = model.step(series, maps, 1, precisions)
+                series, maps = principal_axes(series, maps, areas)
+                precisions = weight * prior_precisions(series, maps, areas, 0)
+                series, costs, by_time = model.step(series, maps, 0, precisions)
+                left = abs(costs.sum() - areas @ cells.saturated) + floor
+                if steps.converged((by_time.sum() + areas @ by_cell) / left):
+                    break
+            # The fit ends as `project` does, so that projecting the data gives the PCs back.
+            model = Model(self._terms, problem.anomalies.in_double(), areas)
+            series = model.solve(series, maps, precisions, self.name)
+            (losses,) = model.sums(series, maps, 1, 0)
+        return series, maps, precisions, np.maximum(losses - cells.saturated, 0), steps.details
 
 
 @dataclasses.dataclass(frozen=True)
-class Poisson(_Family):
+class _Discrete(_Family):
+    """A family with values, such as 0, whose own link is infinite. Its modes need a prior."""
+
+    prior: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_number("prior", 0, ends="()")
+
+    def _prior_weight(self, cells: _Cells, n: int, areas: np.ndarray) -> float:
+        # Values that scatter less than the family's own, as fractions do, need less of a prior.
+        expected = self._terms(cells.means, self._link(cells.means), True)[2]
+        dispersion = min(1, (1 - 1 / n) * (areas @ cells.deviations**2) / (areas @ expected))
+        # A pattern's value rests on n samples, and a PC's on the effective number of cells.
+        return float(self.prior * dispersion * (1 / n + areas @ areas / areas.sum() ** 2))
+
+
+@dataclasses.dataclass(frozen=True)
+class Poisson(_Discrete):
     """Counts, with a log link: ``method="poisson"``.
 
     Parameters
@@ -133,28 +254,35 @@ class Poisson(_Family):
     max_iter, tol
         The fit ends when a step lowers the deviance by less than the share `tol`.
     prior : float
-        The count added to each cell over the whole record, which keeps the logarithm finite where
-        nothing is ever counted.
+        The weight of the prior that draws the logarithm of each mean towards its cell's
+        intercept. It keeps the modes small where counts are rare, and fades as the data grow.
     """
-
-    prior: float = 0.5
 
     name = "poisson"
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_number("prior", 0, ends="()")
+    def _checked(self, values: Matrix) -> Matrix:
+        high = self._require_not_negative(values)
+        if (counts := values.fold(_count_fractional, PER_ROW)).any():
+            raise EofkitError(
+                f'method="{self.name}" needs counts, but {counts.sum():,} values are not whole '
+                f"numbers (first in sample {(counts > 0).argmax() + 1:,}). Pass the numbers of "
+                'events, not rates or means such as season= and missing="fill" give, or use '
+                '.round() on small errors. For amounts, use method="gamma", or "nmf" if some are 0.'
+            )
+        return values.in_double() if high > _SINGLE_LIMIT else values
 
-    def _prepared(self, values: Matrix, n: int) -> Matrix:
-        _, high = require_within(values, self.name, "counts, which are never negative", 0)
-        values = values.in_double() if high > _SINGLE_LIMIT else values
-        return values.map(partial(np.add, float(self.prior / n)))
+    def _require_not_negative(self, values: Matrix) -> float:
+        return require_within(values, self.name, "counts, which are never negative", 0)[1]
+
+    def _with_pseudocounts(self, values: Matrix, n: int) -> Matrix:
+        self._require_not_negative(values)
+        return values.map(partial(np.add, self.prior / n))
 
     def _rough(self, values: np.ndarray) -> np.ndarray:
         return np.log(values + 0.5)
 
     def _link(self, mean: np.ndarray) -> np.ndarray:
-        return np.log(mean)
+        return np.log(np.maximum(mean, _MARGIN))
 
     def finish(self, product: np.ndarray) -> np.ndarray:
         return np.exp(product)
@@ -166,7 +294,7 @@ class Poisson(_Family):
 
 
 @dataclasses.dataclass(frozen=True)
-class Bernoulli(_Family):
+class Bernoulli(_Discrete):
     """Occurrence (0 or 1) and fractions, with a logit link: ``method="bernoulli"``.
 
     Parameters
@@ -174,28 +302,28 @@ class Bernoulli(_Family):
     max_iter, tol
         The fit ends when a step lowers the deviance by less than the share `tol`.
     prior : float
-        The number of each outcome added to each cell over the whole record, which keeps the logit
-        finite where the modes predict every outcome.
+        The weight of the prior that draws each logit towards its cell's intercept. It keeps
+        the modes small where they predict every outcome, and fades as the data grow.
     """
-
-    prior: float = 0.5
 
     name = "bernoulli"
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_number("prior", 0, ends="()")
-
-    def _prepared(self, values: Matrix, n: int) -> Matrix:
+    def _checked(self, values: Matrix) -> Matrix:
         require_within(values, self.name, "occurrences or fractions, from 0 to 1", 0, 1)
-        margin = float(self.prior / (n + 2 * self.prior))
-        values = values.in_double() if margin < 1e-5 else values
-        return values.map(partial(_squeezed, margin))
+        return values
+
+    def _with_pseudocounts(self, values: Matrix, n: int) -> Matrix:
+        margin = self.prior / (n + 2 * self.prior)
+        return self._checked(values).map(partial(np.interp, xp=[0, 1], fp=[margin, 1 - margin]))
 
     def _rough(self, values: np.ndarray) -> np.ndarray:
-        return 4 * values - 2
+        return 4 * values
+
+    def _first_maps(self, cells: _Cells, patterns: np.ndarray) -> np.ndarray:
+        return np.column_stack([self._link(cells.means), patterns])
 
     def _link(self, mean: np.ndarray) -> np.ndarray:
+        mean = np.clip(mean, _MARGIN, 1 - _MARGIN)
         return np.log(mean / (1 - mean))
 
     def finish(self, product: np.ndarray) -> np.ndarray:
@@ -203,13 +331,14 @@ class Bernoulli(_Family):
             return np.exp(-np.logaddexp(0, -product))
 
     def _terms(self, values: np.ndarray, theta: np.ndarray, slopes: bool) -> tuple[np.ndarray, ...]:
-        # In terms of the likelier outcome, so that nothing overflows.
+        # In terms of the likelier outcome, so that nothing overflows and rare events keep digits.
         odds = np.exp(-np.abs(theta))
-        likelier = 1 / (1 + odds)
-        loss = np.maximum(theta, 0) - values * theta - np.log(likelier)
+        likelier, miss = 1 / (1 + odds), ~np.signbit(theta) - values
+        loss = miss * theta - np.log(likelier)
         if not slopes:
             return (loss,)
-        return loss, np.copysign(likelier - 0.5, theta) + (0.5 - values), odds * likelier**2
+        rarer = odds * likelier
+        return loss, miss - np.copysign(rarer, theta), rarer * likelier
 
 
 @dataclasses.dataclass(frozen=True)
@@ -222,7 +351,8 @@ class Gamma(_Family):
         The fit ends when a step lowers the deviance by less than the share `tol`.
     link : {"log", "inverse"}
         What is of low rank: the logarithm of the mean, or its reciprocal (the natural parameter,
-        but for its sign). With "inverse", some of the modes alone may give no positive mean.
+        but for its sign). With "inverse", the patterns are fractions of the intercept, and some
+        of the modes alone may give no positive mean.
     """
 
     link: str = "log"
@@ -233,32 +363,29 @@ class Gamma(_Family):
         super().__post_init__()
         self._check_choice("link", ("log", "inverse"))
 
-    def _prepared(self, values: Matrix, n: int) -> Matrix:
+    def _checked(self, values: Matrix) -> Matrix:
         wanted = 'amounts above 0 (for amounts with zeros, try method="nmf")'
         low, high = require_within(values, self.name, wanted, np.finfo(float).tiny)
         return values if self.link == "log" and 1e-15 < low < high < 1e15 else values.in_double()
 
     def _rough(self, values: np.ndarray) -> np.ndarray:
-        return np.log(values) if self.link == "log" else values
+        return np.log(values)
+
+    def _first_maps(self, cells: _Cells, patterns: np.ndarray) -> np.ndarray:
+        if self.link == "log":
+            return super()._first_maps(cells, patterns)
+        return np.column_stack([1 / cells.means, 0 * patterns])  # The link must be positive.
 
     def _link(self, mean: np.ndarray) -> np.ndarray:
         return np.log(mean) if self.link == "log" else 1 / mean
+
+    def _link_unit(self, intercepts: np.ndarray) -> np.ndarray:
+        return super()._link_unit(intercepts) if self.link == "log" else intercepts
 
     def finish(self, product: np.ndarray) -> np.ndarray:
         if self.link == "log":
             return np.exp(product)
         return 1 / np.where(product > 0, product, np.nan)
-
-    def _start(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-        series, maps = super()._start(problem)
-        if self.link == "log":
-            return series, maps
-        # Θ must be positive: one over each cell's mean, and a trace of the other modes.
-        rates = len(series) / problem.anomalies.tdot(np.ones((len(series), 1)))
-        others = -maps[:, 1:] * rates**2
-        size = np.abs(series[:, 1:]).max(0) @ np.abs(others / rates).max(0)
-        series[:, 0] = 1
-        return series, np.hstack([rates, others * 0.5 / max(size, 0.5)])
 
     def _terms(self, values: np.ndarray, theta: np.ndarray, slopes: bool) -> tuple[np.ndarray, ...]:
         if self.link == "log":
@@ -268,91 +395,9 @@ class Gamma(_Family):
         return (loss, values - 1 / theta, theta**-2) if slopes else (loss,)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Model:
-    """A line is a time (`axis` 0), whose loss is area-weighted, or a cell (`axis` 1)."""
-
-    family: _Family
-    values: Matrix
-    areas: np.ndarray
-
-    def sums(self, series: np.ndarray, maps: np.ndarray, axis: int, order: int) -> list:
-        """Each line's loss and, for `order` 2, its gradient and its Hessian's upper triangle."""
-        series, maps, areas = (a.astype(self.values.dtype) for a in (series, maps, self.areas))
-        return self.values.fold(
-            partial(_on_tile, self.family, axis, order),
-            [PER_COLUMN if axis else PER_ROW] * (order + 1),
-            by_row=[series],
-            by_column=[maps, areas],
-        )
-
-    def step(self, series: np.ndarray, maps: np.ndarray, axis: int) -> tuple[np.ndarray, ...]:
-        """A Newton step for each line: its new factor, its loss, and what the step promised."""
-        own, eps = (series, maps)[axis], np.finfo(self.values.dtype).eps
-        losses, gradients, triangles = self.sums(series, maps, axis, 2)
-        hessians = unpacked(triangles)
-        diagonal = np.einsum("ijj->ij", hessians)
-        diagonal += 16 * eps * diagonal + np.finfo(float).tiny ** 0.9
-        moves = -np.linalg.solve(hessians, gradients[..., None])[..., 0]
-        gains = -0.5 * np.einsum("ij,ij->i", moves, gradients)
-        allowed = losses + 32 * eps * (np.abs(losses) + (len(series) if axis else self.areas.sum()))
-        for _ in range(_HALVINGS):
-            trial = own + moves
-            (found,) = self.sums(series, trial, 1, 0) if axis else self.sums(trial, maps, 0, 0)
-            if not (worse := ~(found <= allowed)).any():
-                break
-            # A step that overflows is far too long, and halving would take many passes.
-            moves[worse] *= np.where(np.isfinite(found[worse]), 0.4, 0.1)[:, None]
-        moves[worse] = 0
-        return own + moves, np.where(worse, losses, found), np.where(worse, 0 * gains, gains)
-
-    def solve(self, series: np.ndarray, maps: np.ndarray) -> np.ndarray:
-        """The most likely series for these maps."""
-        for _ in range(_PROJECTION_STEPS):
-            series, losses, gains = self.step(series, maps, 0)
-            if (settled := gains <= 1e-10 * self.areas.sum() + 1e-14 * np.abs(losses)).all():
-                return series
-        warn(
-            f'The PCs of method="{self.family.name}" did not converge at {(~settled).sum():,} '
-            "samples. Check that those are in the units of the fit, or ask for fewer modes."
-        )
-        return series
-
-
-def _on_tile(
-    family: _Family,
-    axis: int,
-    order: int,
-    block: np.ndarray,
-    series: np.ndarray,
-    maps: np.ndarray,
-    areas: np.ndarray,
-) -> list[np.ndarray]:
-    own, other = (maps, series) if axis else (series, maps)
-    operands = [np.ones(len(block), block.dtype) if axis else areas]
-    if order:
-        weighted = other * operands[0][:, None]
-        operands += [weighted, pairs(weighted, other)]
-    sums = [np.empty((len(own), *operand.shape[1:]), block.dtype) for operand in operands]
-    with np.errstate(all="ignore"):  # A trial step may overflow, and is then shortened.
-        for lines in spans(len(own), max(16, _STRIP_VALUES // len(other))):
-            values = np.ascontiguousarray(block[:, lines].T) if axis else block[lines]
-            terms = family._terms(values, own[lines] @ other.T, order > 0)
-            for total, term, operand in zip(sums, terms, operands, strict=True):
-                total[lines] = term @ operand
-    return sums
-
-
-def _balanced(series: np.ndarray, maps: np.ndarray, areas: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The same product as an SVD: orthonormal series, and maps orthogonal under the areas."""
-    series, mix = np.linalg.qr(series)
-    maps = maps @ mix.T
-    turn = np.linalg.svd(np.linalg.qr(maps * np.sqrt(areas)[:, None], "r"))[2].T
-    return series @ turn, maps @ turn
-
-
-def _squeezed(margin: float, values: np.ndarray) -> np.ndarray:
-    return values * (1 - 2 * margin) + margin
+def _count_fractional(block: np.ndarray) -> np.ndarray:
+    """For each row, how many values are further from a whole number than rounding explains."""
+    return (np.abs(block - np.rint(block)) > 2 * np.finfo(block.dtype).eps * block).sum(1)
 
 
 def _refuse_standardize(problem: Problem, name: str) -> None:

@@ -48,6 +48,9 @@ def reconstruct(
     if not anomalies:
         vectors, coefficients = _removed(preparation, samples)
         left, right = np.hstack([left, vectors]), np.vstack([right, coefficients])
+    elif method.link_scale and (means := factors.state.get("means")) is not None:
+        # The intercepts lie inside the link, so the mean can only come off afterwards.
+        left, right = np.column_stack([left, np.ones(len(left))]), np.vstack([right, -means])
     if type(method).finish is Method.finish:
         count = left.shape[1]  # With no link between the two parts, one product gives their sum.
     left = np.moveaxis(spread(left.T, samples.mask.values), 0, -1)

@@ -116,6 +116,9 @@ def _turned(
     mixing, change = mixing / sizes, change * sizes[:, None]
     # Correlated modes get the variance of the nearest uncorrelated ones, so none counts twice.
     apart = _power(correlations / np.outer(sizes, sizes), 0.5) @ change
+    if (weights := factors.state.get("deviance_weights")) is not None:
+        # On a link scale, the modes share the deviance and not the variance of the link.
+        overlaps = (factors.patterns * weights) @ factors.patterns.T
     shares = (apart @ overlaps @ apart.conj().T).diagonal().real
     covariances = factors.covariances
     if oblique or covariances is not None:
