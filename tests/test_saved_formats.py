@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
+from scipy import special
 
 import eofkit
 from eofkit.methods import Extended
@@ -29,7 +30,8 @@ KINDS = {
     "kernel": lambda: SMALL.eof.fit("u", method="kernel", **MONTHLY),
     "pop": lambda: SMALL.eof.fit("u", method="pop", **MONTHLY),
     "nmf": lambda: SMALL.eof.fit("w", method="nmf", n_modes=2),
-    "gamma": lambda: SMALL.eof.fit("w", method="gamma", n_modes=2),
+    # A new fit has intercepts, and so would not give the first release's answers.
+    "gamma": lambda: eofkit.load(FOLDER / "gamma-1.nc"),
     "local": lambda: SMALL.isel(time=0).eof.gwpca(["u", "v"], bandwidth=2000, n_modes=1),
 }
 LATER = WINDS.isel(time=slice(23, 50), lat=slice(3, 6), lon=slice(4))
@@ -122,6 +124,21 @@ def test_a_trend_of_format_1_in_dates_that_were_taken_for_numbers_still_applies(
     in_digits(SMALL).to_netcdf(tmp_path / "icon.nc")
     for data in (in_digits(SMALL), eofkit.open_dataset(tmp_path / "icon.nc")):
         np.testing.assert_allclose(modes.project(data), modes.pcs, atol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["poisson", "bernoulli"])
+def test_families_of_format_1_keep_their_pseudocounts_and_get_no_intercept(family):
+    """These are three modes of wind speeds, which are no counts, and of whether those are high."""
+    path, speeds = FOLDER / f"{family}-1.cdf", np.hypot(WINDS.u, WINDS.v)[:, 3:6, :4].rename("w")
+    data, mean = (
+        (speeds, np.exp) if family == "poisson" else (speeds > speeds.median(), special.expit)
+    )
+    stored, loaded = xr.load_dataset(path), eofkit.load(path)
+    means = mean(xr.dot(stored.pcs, stored.eofs, dim="mode"))
+    for modes in (loaded, eofkit.load(loaded.to_dataset())):
+        np.testing.assert_array_equal(modes.variance_fraction, stored.variance_fraction)
+        np.testing.assert_allclose(modes.project(data[:48]), stored.pcs, atol=1e-5)
+        np.testing.assert_allclose(modes.reconstruct(), means, rtol=1e-5)
 
 
 def test_the_periods_of_format_1_are_restored():

@@ -314,7 +314,7 @@ class Bernoulli(_Discrete):
 
     def _with_pseudocounts(self, values: Matrix, n: int) -> Matrix:
         margin = self.prior / (n + 2 * self.prior)
-        return self._checked(values).map(partial(np.interp, xp=[0, 1], fp=[margin, 1 - margin]))
+        return self._checked(values).map(partial(_squeezed, margin))
 
     def _rough(self, values: np.ndarray) -> np.ndarray:
         return 4 * values
@@ -398,6 +398,10 @@ class Gamma(_Family):
 def _count_fractional(block: np.ndarray) -> np.ndarray:
     """For each row, how many values are further from a whole number than rounding explains."""
     return (np.abs(block - np.rint(block)) > 2 * np.finfo(block.dtype).eps * block).sum(1)
+
+
+def _squeezed(margin: float, values: np.ndarray) -> np.ndarray:
+    return values * (1 - 2 * margin) + margin
 
 
 def _refuse_standardize(problem: Problem, name: str) -> None:
