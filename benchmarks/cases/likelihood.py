@@ -64,17 +64,20 @@ def _ours(setting, values, method):
 
     def run():
         modes = eofkit.fit(data, n_modes=MODES, method=method, weights=None)
-        return modes.pcs.values, _flat(modes.eofs), modes.extras
+        series, maps, extras = modes.pcs.values, _flat(modes.eofs), modes.extras
+        if "intercept" in extras:
+            series = np.column_stack([np.ones(len(series)), series])
+            maps = np.vstack([extras.intercept.values.ravel(), maps])
+        return series, maps, extras
 
     return run
 
 
 def _glmpca(values, family):
-    """Its intercept counts as one of the modes."""
     from glmpca.glmpca import glmpca
 
     np.random.seed(0)  # noqa: NPY002  It draws from the global generator.
-    found = glmpca(_flat(values).T.astype(float), MODES - 1, family, sz=np.ones(len(values)))
+    found = glmpca(_flat(values).T.astype(float), MODES, family, sz=np.ones(len(values)))
     series = np.column_stack([np.ones(len(values)), found["factors"]])
     return series, np.hstack([found["coefX"], found["loadings"]]).T
 
@@ -122,11 +125,12 @@ def gamma(setting):
 @case("gaussian", targets={"scikit-learn": 2})
 def gaussian(setting):
     values = _latent(setting)
+    values -= values.mean(0)  # The score then needs no intercepts.
 
     def peer():
-        from sklearn.decomposition import TruncatedSVD
+        from sklearn.decomposition import PCA
 
-        model = TruncatedSVD(MODES, random_state=0)
+        model = PCA(MODES, random_state=0)
         return model.fit_transform(_flat(values)), model.components_
 
     error = partial(_squared_error, values)
