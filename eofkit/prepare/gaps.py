@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from eofkit.errors import EofkitError
 from eofkit.grid.samples import Samples
-from eofkit.grid.space import Space
+from eofkit.grid.space import Field, Space
 from eofkit.linalg.matrix import Matrix, Per
 from eofkit.prepare.reading import Source
 from eofkit.prepare.survey import Survey
@@ -30,10 +32,8 @@ def usable_columns(
     usable = gaps < n if missing == "fill" else gaps == 0
     samples, notes = source.samples, source.notes
     for field, at in space.parts():
+        require_values(field, gaps[at] < n, source.notes)
         present = np.count_nonzero(gaps[at] < n)
-        if not present:
-            cause = f"{field.name} has no values here. Check the region and the mask."
-            raise EofkitError(" ".join([cause, *source.notes]))
         patchy = np.flatnonzero((gaps[at] > 0) & (gaps[at] < n))
         if not len(patchy):
             continue
@@ -49,10 +49,44 @@ def usable_columns(
                 + " If they are valid after all, pass invalid=None." * source.hides_values
             )
         notes.append(f"{count}, which were {'filled' if missing == 'fill' else 'left out'}.")
-    if empty := np.count_nonzero(~survey.used):
-        first = samples.describe(int(survey.used.argmin()))
-        notes.append(f"{empty:,} wholly missing samples (first {first}) have NaN PCs.")
     return usable, notes
+
+
+def filled_columns(survey: Survey, seen: np.ndarray, space: Space) -> tuple[np.ndarray, list[str]]:
+    """The cells that filling has made whole, and notes on the others that were `seen` at all."""
+    usable, notes = survey.gaps == 0, []
+    for field, at in space.parts():
+        require_values(field, seen[at])
+        if not usable[at].any():
+            raise unfillable(field)
+        if len(lost := np.flatnonzero(seen[at] & ~usable[at])):
+            notes.append(
+                f"{field.name} has gaps that could not be filled in {len(lost):,} cells (first at "
+                f"{field.describe(lost[0])}), which were left out."
+            )
+    return usable, notes
+
+
+def unfillable(field: Field) -> EofkitError:
+    return EofkitError(
+        f"Every cell of {field.name} has gaps that cannot be filled: a time with no value at all, "
+        "or a time of year at which the cell is never seen. Select the months or the season that "
+        "the data cover, or bridge the gaps with .interpolate_na."
+    )
+
+
+def require_values(field: Field, seen: np.ndarray, notes: Sequence[str] = ()) -> None:
+    if not seen.any():
+        cause = f"{field.name} has no values here. Check the region and the mask."
+        raise EofkitError(" ".join([cause, *notes]))
+
+
+def empty_samples(survey: Survey, samples: Samples) -> list[str]:
+    """The note on samples that have no value, if there are any."""
+    if survey.used.all():
+        return []
+    count, first = np.count_nonzero(~survey.used), samples.describe(int(survey.used.argmin()))
+    return [f"{count:,} wholly missing samples (first {first}) have NaN PCs."]
 
 
 def _first_gap(patchy: Matrix) -> tuple[int, int]:

@@ -45,11 +45,13 @@ class Record(NamedTuple):
         seasons = find_seasons(samples, season, quiet=True)
         return cls(interpretation, name, seasons.samples, seasons)
 
-    def cut(self, picks: Picks) -> Interpretation:
-        """The data, still unread, that give these samples."""
+    def cut(self, picks: Picks, to_fill: bool = False) -> Interpretation:
+        """The data, still unread, that give these samples, and other months `to_fill` them from."""
         steps = picks[-1]
         if self.seasons is not None:
-            steps = self.seasons.steps[np.isin(self.seasons.groups, steps)]
+            kept = np.full(self.interpretation.samples.mask.shape[-1], to_fill)
+            kept[self.seasons.steps] = np.isin(self.seasons.groups, steps)
+            steps = np.flatnonzero(kept)
         return self.interpretation.at(
             dict(zip(self.samples.dims, [*picks[:-1], steps], strict=True))
         )
@@ -79,7 +81,7 @@ def prepare_together(
     with ExitStack() as stack:
         with shared_budget(len(fields)):
             begun = [
-                stack.enter_context(begin(record.cut(at), own))
+                stack.enter_context(begin(record.cut(at, own.missing == "fill"), own))
                 for record, at, own in zip(records, picks, options, strict=True)
             ]
             rows = np.logical_and.reduce([field.used for field in begun])

@@ -1,7 +1,7 @@
 """Fitting the preparation, in two passes: one to survey the data, one to make the anomalies.
 
-The order is: global mean, region, season; annual cycle, trend and known series together; known
-patterns; standardize, weight, balance.
+The order is: filling, global mean, region, season; climatology, trend and known series together;
+known patterns; standardize, weight, balance.
 """
 
 from __future__ import annotations
@@ -26,7 +26,9 @@ from eofkit.prepare.fitted import Preparation, field_indicators, in_safe_precisi
 from eofkit.prepare.layout import Layout, lay_out
 from eofkit.prepare.options import DEFAULT, Options
 from eofkit.prepare.reading import Source, unchecked
+from eofkit.prepare.season import Seasons, find_seasons
 from eofkit.prepare.survey import Survey, survey
+from eofkit.settings import fits_in_memory
 
 
 class Prepared(NamedTuple):
@@ -147,16 +149,61 @@ def begin(data: Any, options: Options, *, raw_values: str = "") -> Iterator[Begu
     layout = lay_out(data, options)
     removed = known.Known.parse(options.remove, layout.space)
     whole = globe_of(layout.interpretation, options) if removed.global_mean else layout
-    source = whole.read(options.season)
+    fills = options.missing == "fill"
+    source = steps = whole.read(None if fills else options.season)
+    if fills and options.season is not None:
+        source = dataclasses.replace(steps, seasons=find_seasons(steps.samples, options.season))
     samples = source.samples
     gaps.require_samples(samples, layout.space, len(samples))
     series = removed.series_at(samples)
     recipe = Recipe(options.anomaly, options.detrend, options.base, series)
+    watch_cycle = unstated and not raw_values
+    vectors = recipe.vectors(samples)
     with serial_blas():
-        first = surveyed(source, recipe.vectors(samples))
+        first = surveyed(steps, vectors if steps is source else np.ones((len(steps.samples), 1)))
     with closing(first.raw):
-        watch_cycle = unstated and not raw_values
-        yield Begun(first, source, layout, whole, options, recipe, removed, watch_cycle)
+        filling = None
+        if fills:
+            with serial_blas():
+                first, filling = _filled(first, steps, source.seasons, whole, vectors)
+        yield Begun(first, source, layout, whole, options, recipe, removed, watch_cycle, filling)
+
+
+class Filling(NamedTuple):
+    seen: np.ndarray  # Whether each cell had any value before.
+    notes: list[str]
+
+
+def _filled(
+    first: Surveyed, source: Source, seasons: Seasons | None, layout: Layout, vectors: np.ndarray
+) -> tuple[Surveyed, Filling]:
+    """Fill the time steps of `source`, and only then take the means that one gap would void."""
+    from eofkit.prepare.imputation import COPIES, impute
+
+    (raw, found, _), samples = first, source.samples
+    gaps.require_samples(samples, layout.space, int(found.used.sum()))
+    seen, notes = gaps.usable_columns(raw, found, source, layout.space, "fill")
+    rows, patchy = found.used, found.gaps[seen].any()
+    if patchy and seasons is not None:
+        inside = rows & (seasons.of_rows(samples)[0] >= 0)
+        # The other months help to find the modes, but are not worth a refusal for want of memory.
+        if inside.any() and not fits_in_memory(COPIES * raw.select(rows, seen).nbytes):
+            rows = inside
+            seen = seen & ~np.isnan(survey(raw.select(rows), found.basis[rows], unchecked).low)
+    if patchy:
+        space = layout.space.keeping(seen)
+        areas = scaling.normalised_areas(layout.areas[seen], space, True)
+        filled, note = impute(raw.select(rows, seen), samples.keeping(rows), space, areas)
+        notes.append(note)
+        raw = filled.select(*(np.maximum(np.cumsum(kept) - 1, 0) for kept in (rows, seen)))
+        raw = raw.map(_blanked, by_row=[rows], by_column=[seen])
+    if seasons is not None:
+        raw = seasons.matrix_means(raw, samples)
+    if raw is not first.raw:
+        first = Surveyed(raw, survey(raw, vectors, unchecked))
+    if not first.survey.used.any():
+        raise gaps.unfillable(layout.space.fields[0])
+    return first, Filling(~np.isnan(found.low), notes)
 
 
 class Begun(NamedTuple):
@@ -170,6 +217,7 @@ class Begun(NamedTuple):
     recipe: Recipe
     removed: known.Known
     watch_cycle: bool
+    filling: Filling | None
 
     @property
     def used(self) -> np.ndarray:
@@ -178,32 +226,37 @@ class Begun(NamedTuple):
 
     def finish(self, rows: np.ndarray | None = None) -> Prepared:
         """The second pass, once only. Samples outside the mask `rows` count as wholly missing."""
-        first, space = self.first, self.layout.space
+        first, space, filling = self.first, self.layout.space, self.filling
         with serial_blas():
             if rows is not None and (self.used & ~rows).any():
                 raw = first.raw.map(_blanked, by_row=[rows])
                 first = Surveyed(first.raw, survey(raw, first.survey.basis, unchecked))
             gaps.require_samples(self.source.samples, space, int(first.survey.used.sum()))
             if self.removed.global_mean:
-                first = less_global_mean(first, self.whole, self.layout.within(self.whole), space)
-            return _second_pass(self._replace(first=first))
+                columns = self.layout.within(self.whole)
+                first = less_global_mean(first, self.whole, columns, space)
+                filling = filling and filling._replace(seen=filling.seen[columns])
+            return _second_pass(self._replace(first=first, filling=filling))
 
 
-def _blanked(block: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    return np.where(kept[:, None], block, np.nan)
+def _blanked(block: np.ndarray, rows: np.ndarray, columns: Any = True) -> np.ndarray:
+    return np.where(rows[:, None] & columns, block, np.nan)
 
 
 def _second_pass(begun: Begun) -> Prepared:
-    first, source, layout, _, options, recipe, removed, watch_cycle = begun
+    first, source, layout, _, options, recipe, removed, watch_cycle, filling = begun
     raw, found, means = first
-    usable, notes = gaps.usable_columns(raw, found, source, layout.space, options.missing)
+    if filling is None:
+        usable, notes = gaps.usable_columns(raw, found, source, layout.space, options.missing)
+    else:
+        usable, notes = gaps.filled_columns(found, filling.seen, layout.space)
+        notes = filling.notes + notes
+    notes += gaps.empty_samples(found, source.samples)
     samples, space = source.samples.keeping(found.used), layout.space.keeping(usable)
     raw, found = raw.select(found.used, usable), found.of_columns(usable)
     areas = scaling.normalised_areas(layout.areas[usable], space, options.weights is not None)
     means = None if means is None else means[found.used]
     wobble = None if means is None else means - means.mean(0)
-    if found.gaps.any():
-        raw, found = _filled(raw, found, samples, space, areas, wobble, notes)
     design, vectors, coefficients, offset = recipe.fit(samples, found)
     sizes = np.maximum(np.abs(found.low), np.abs(found.high))
     centred = options.anomaly is not None and raw.dtype.kind != "c"
@@ -228,26 +281,6 @@ def _second_pass(begun: Begun) -> Prepared:
         means,
     )  # fmt: skip
     return Prepared(preparation, anomalies)
-
-
-def _filled(
-    raw: Matrix,
-    found: Survey,
-    samples: Samples,
-    space: Space,
-    areas: np.ndarray,
-    wobble: Any,
-    notes: list[str],
-) -> tuple[Matrix, Survey]:
-    """`raw` without gaps, and its survey. How well they were filled is added to `notes`."""
-    from eofkit.prepare.imputation import impute
-
-    raw, note = impute(raw, samples, space, areas)
-    notes.append(note)
-    moments = raw.in_double().tdot(found.basis[found.used])
-    if wobble is not None:
-        moments -= field_indicators(space).T @ (wobble.T @ found.basis[found.used])
-    return raw, dataclasses.replace(found, moments=moments)
 
 
 def less_patterns(

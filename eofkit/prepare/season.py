@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import numbers
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ import xarray as xr
 from eofkit.errors import EofkitError, warn
 from eofkit.grid.clock import MONTH, Clock, Period, from_dates
 from eofkit.grid.samples import Samples
+from eofkit.linalg.matrix import PER_COLUMN, Matrix
+from eofkit.linalg.sources import as_matrix
+from eofkit.settings import require_memory
 
 _INITIALS = "JFMAMJJASOND"
 
@@ -61,12 +65,34 @@ class Seasons:
         if isinstance(array, np.ndarray):
             return _sums(array, axis, self.groups, self.weights, check)
         # Sum within each chunk first, so that no task needs a whole season of raw values.
-        partial, groups = _chunk_sums(array, axis, self.groups, self.weights, check)
+        summed, groups = _chunk_sums(array, axis, self.groups, self.weights, check)
         pieces = np.bincount(groups)
-        per_chunk = max(1, max(partial.chunks[axis]) // pieces.max())
+        per_chunk = max(1, max(summed.chunks[axis]) // pieces.max())
         whole = np.add.reduceat(pieces, np.arange(0, len(pieces), per_chunk))
-        aligned = partial.rechunk({axis: tuple(whole.tolist())})
+        aligned = summed.rechunk({axis: tuple(whole.tolist())})
         return _chunk_sums(aligned, axis, groups, np.ones(len(groups)), None)[0]
+
+    def of_rows(self, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
+        """For each row of the whole record, its row among the means (or −1) and its weight."""
+        count = samples.mask.shape[-1]
+        groups, weights = np.full(count, -1), np.zeros(count)
+        groups[self.steps], weights[self.steps] = self.groups, self.weights
+        groups, first = groups[samples.steps], samples.rows // count * self.samples.mask.shape[-1]
+        return np.where(groups < 0, -1, first + groups), weights[samples.steps]
+
+    def matrix_means(self, matrix: Matrix, samples: Samples) -> Matrix:
+        """Of a Matrix whose rows are the whole record, `samples`."""
+        count = len(self.samples)
+        require_memory(16 * count * matrix.shape[1], "Taking seasonal means to fill")
+        sums = partial(_tile_sums, count)
+        return as_matrix(matrix.fold(sums, PER_COLUMN, by_row=self.of_rows(samples)).T)
+
+
+def _tile_sums(count: int, block: np.ndarray, groups: Any, weights: Any) -> np.ndarray:
+    sums = np.zeros((block.shape[1], count), np.result_type(block, np.float64))
+    for group in np.unique(groups[groups >= 0]):
+        sums[:, group] = weights[groups == group] @ block[groups == group]
+    return sums
 
 
 def _sums(block: np.ndarray, axis: int, groups: Any, weights: Any, check: Any) -> np.ndarray:
