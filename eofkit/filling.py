@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Hashable, Mapping
 from contextlib import closing
 from typing import Any, TypeVar
@@ -13,12 +12,13 @@ import xarray as xr
 
 from eofkit.checks import check_choice, check_count, check_seed
 from eofkit.errors import EofkitError, listed, unknown, warn
+from eofkit.grid.labels import ERROR_MAP, spread
 from eofkit.grid.plain import EXPVER
 from eofkit.grid.samples import Samples
-from eofkit.grid.space import Space
+from eofkit.grid.space import Field, Space
 from eofkit.grid.validity import PACKING, Validity, stated, unpacked
 from eofkit.prepare import gaps
-from eofkit.prepare.imputation import COPIES, PURPOSE, Report, complete
+from eofkit.prepare.imputation import COPIES, PURPOSE, Facts, Report, complete
 from eofkit.prepare.layout import Layout, lay_out
 from eofkit.prepare.options import DEFAULT, Options
 from eofkit.prepare.pipeline import surveyed
@@ -50,7 +50,8 @@ def fill(
     """Fill the gaps in a field from its own EOFs (DINEOF).
 
     Observed values come back bit for bit. Cells that are always missing (land) stay missing, and
-    so do times that have no value at all.
+    so do times that have no value at all, and the seasons in which a cell is never seen. A record
+    that starts late or ends early is extended by regression on the longer ones.
 
     Parameters
     ----------
@@ -80,8 +81,10 @@ def fill(
     Returns
     -------
     Dataset or DataArray
-        Like `data`. Each field gains the attributes ``eof_fill_rank``, ``eof_fill_count`` (of the
-        values filled) and ``eof_fill_error``, the cross-validated RMS error in its own units.
+        Like `data`. Each field gains the attributes ``eof_fill_error`` (the RMS error to expect of
+        the filled values, in its own units), ``eof_fill_rank``, and the numbers of values
+        ``eof_fill_count``, ``eof_fill_regressed`` and ``eof_fill_left``. The error in each cell
+        is a coordinate, ``sst_eof_fill_error`` for a field named ``sst``.
     """
     _check(n_modes, anomaly, options)
     check_seed(seed)
@@ -92,33 +95,38 @@ def fill(
     layout = _in_memory(whole)
     source = layout.read()
     values, samples, space, areas = _observed(source, layout, weights is not None)
-    report = Report(0, [0] * len(space.fields), [math.nan] * len(space.fields))
+    report = Report([Facts()] * len(space.fields), np.empty(0))
     if np.isnan(values).any():
         limits = [(validity.low, validity.high) for validity in source.validities]
         report = complete(
             values, samples, space, areas, anomaly=anomaly, rank=n_modes, seed=seed, limits=limits
         )
-    filled = {}
+    filled, maps = {}, {}
     for i, (field, at) in enumerate(space.parts()):
         variable = whole.interpretation.fields[i].dataset.variables[field.name].copy(deep=False)
-        facts = {"rank": report.rank, "error": report.errors[i], "count": report.counts[i]}
-        attrs = {f"eof_fill_{key}": value for key, value in facts.items()}
-        if report.counts[i]:
+        facts = report.facts[i]
+        attrs = {f"eof_fill_{key}": value for key, value in vars(facts).items()}
+        if facts.left:
+            warn(facts.describe_left(field.name))
+        if facts.count:
             part, validity = layout.parts[i], source.validities[i]
             box = validity.masked(part.array.values)
             _paste(values[:, at], box, layout, part, samples, field.mask.values)
             variable = _exact(_with_box(variable, _box(whole.parts[i]), box, validity))
             variable.attrs |= attrs
+            name = f"{field.name}{ERROR_MAP}"
+            errors = report.errors[at].astype(values.dtype)
+            maps[name] = _error_map(errors, field, whole.parts[i], data.coords.variables.get(name))
         else:
             variable.attrs = attrs | variable.attrs  # The record of an earlier fill stands.
         filled[field.name] = variable
     if isinstance(data, xr.Dataset):
-        return data.assign(filled)
+        return data.assign(filled).assign_coords(maps)
     (variable,) = filled.values()
     like = data if data.dims == variable.dims else data.isel({EXPVER: 0}, drop=True)
     result = like.copy(deep=False, data=variable.data)
     result.attrs, result.encoding = variable.attrs, variable.encoding
-    return result
+    return result.assign_coords(maps)
 
 
 def _check(n_modes: Any, anomaly: Any, options: Mapping[str, Any]) -> None:
@@ -192,6 +200,20 @@ def _paste(
     ]
     view = box.transpose(part.array.get_axis_num((*layout.sample_dims, *part.dims)))
     view[*(at[:, None] for at in rows), *cells] = values
+
+
+def _error_map(
+    errors: np.ndarray, field: Field, part: Part, earlier: xr.Variable | None
+) -> xr.Variable:
+    """`errors` on the field's whole grid, over those of an `earlier` fill of other cells."""
+    sizes = {dim: part.array.sizes[dim] for dim in part.dims}
+    whole = np.full(tuple(sizes.values()), np.nan, errors.dtype)
+    region = np.ix_(*(part.positions.get(dim, range(size)) for dim, size in sizes.items()))
+    whole[region] = spread(errors, field.mask.values)
+    if earlier is not None and earlier.sizes == sizes:
+        whole = np.where(np.isnan(whole), earlier.transpose(*sizes).values, whole)
+    attrs = {"long_name": f"Expected RMS error of the filled values of {field.long_name}"}
+    return xr.Variable(part.dims, whole, attrs | {"units": field.units or "1"})
 
 
 def _with_box(

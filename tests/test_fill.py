@@ -9,7 +9,11 @@ from scipy.ndimage import gaussian_filter
 import eofkit
 from _eofkit_launcher import main
 from eofkit import EofkitError, EofkitWarning
+from eofkit.linalg.sources import as_matrix
 from eofkit.methods import dineof
+from eofkit.prepare.imputation import impute
+from eofkit.prepare.layout import lay_out
+from eofkit.prepare.options import Options
 
 
 def clouds(shape, share, width=2, seed=0):
@@ -69,14 +73,14 @@ def test_observed_values_labels_and_land_are_kept(gappy, filled):
     assert (filled.isnull() == gappy.isnull().all("time")).all()
     assert filled.name == "x" and filled.attrs["units"] == "K"
     assert filled.attrs["eof_fill_count"] == int(filled.count() - gappy.count())
-    assert filled.coords.identical(gappy.coords)
+    assert filled.drop_vars("x_eof_fill_error").coords.identical(gappy.coords)
     assert gappy.attrs == {"units": "K"} and gappy[:, 5:].isnull().any()
 
 
 def test_a_dataset_keeps_its_other_variables(gappy, filled):
     dataset = xr.Dataset({"x": gappy, "y": gappy + 1}, attrs={"title": "Both"})
     result = dataset.eof.fill("x")
-    assert result.x.identical(filled) and result.y.identical(dataset.y)
+    assert result.x.identical(filled) and result.y.variable.identical(dataset.y.variable)
     assert result.attrs == dataset.attrs and "eof_fill_rank" not in dataset.x.attrs
 
 
@@ -181,7 +185,7 @@ def test_any_small_table_is_filled_with_finite_values(n, p, share, seed):
 
 def test_held_out_values_lie_under_the_gaps_of_other_times():
     gaps = clouds((100, 20, 20), 0.3).reshape(100, -1)
-    ((rows, columns),) = dineof.hold_outs(gaps, np.random.default_rng(0))
+    ((rows, columns, _),) = dineof.hold_outs(gaps, gaps, np.random.default_rng(0))
     assert not gaps[rows, columns].any() and len(rows) > 0.04 * (~gaps).sum()
     for row in np.unique(rows):
         hidden = np.isin(np.arange(400), columns[rows == row])
@@ -283,6 +287,146 @@ def test_the_command_never_replaces_its_input_or_writes_half_a_file(gappy, tmp_p
     assert len(list(tmp_path.iterdir())) == 3
 
 
+def monthly_means(gappy):
+    return gappy.groupby("time.month").mean().sel(month=gappy.time.dt.month)
+
+
+def seasonal(time, seed=0):
+    """Three modes, noise, and an annual cycle that is far stronger in the north."""
+    field = low_rank(len(time), (8, 10), noise=0.5, seed=seed).assign_coords(time=time)
+    return field + np.exp(field.lat / 25) * np.cos(2 * np.pi * field.time.dt.dayofyear / 365)
+
+
+@pytest.fixture(scope="module")
+def decade():
+    return seasonal(xr.date_range("2000", periods=120, freq="MS"))
+
+
+@pytest.mark.parametrize(
+    ("periods", "freq", "months"),
+    [(120, "MS", [11, 12, 1, 2]), (120, "MS", [7]), (1100, "D", [6, 7, 8]), (365, "D", [12, 1, 2])],
+)
+def test_a_season_never_seen_stays_missing_and_is_counted(periods, freq, months):
+    truth = seasonal(xr.date_range("2001", periods=periods, freq=freq))
+    dark = (truth.time.dt.month.isin(months) & (truth.lat > 40)).broadcast_like(truth).values
+    cloudy = clouds(truth.shape, 0.1, width=1) & ~dark
+    with pytest.warns(EofkitWarning, match=f"{dark.sum():,} values of x stay missing"):
+        result = truth.rename("x").where(~dark & ~cloudy).eof.fill()
+        assert result.eof.fill().identical(result)
+    assert (result.isnull() == dark).all()
+    assert (result.eof_fill_left, result.eof_fill_count) == (dark.sum(), cloudy.sum())
+    assert result.eof_fill_error == pytest.approx(rms(result - truth, cloudy), rel=0.2)
+
+
+def test_months_that_chance_hides_in_every_year_are_filled(decade):
+    gappy = decade[:36].where(np.random.default_rng(0).random(decade[:36].shape) > 0.5)
+    assert monthly_means(gappy).isnull().mean() > 0.1
+    assert gappy.eof.fill().notnull().all()
+
+
+def test_a_fit_is_handed_what_has_no_sound_fill_as_missing(decade):
+    dark = ((decade.time.dt.month > 8) & (decade.lat > 40)).broadcast_like(decade)
+    layout = lay_out(decade.where(~dark), Options())
+    raw = as_matrix(decade.where(~dark).values.reshape(120, -1))
+    matrix, note = impute(raw, layout.interpretation.samples, layout.space, layout.areas)
+    assert (np.isnan(matrix.to_numpy()) == dark.values.reshape(120, -1)).all()
+    assert note.startswith(f"{int(dark.sum())} values of")
+
+
+@pytest.mark.parametrize("seen", [slice(-12, None), slice(24), slice(-90, None)])
+@pytest.mark.parametrize("related", [True, False])
+def test_a_short_record_is_extended_no_worse_than_by_its_climatology(decade, seen, related):
+    other = seasonal(decade.time.values, seed=1)
+    truth = decade if related else decade.where(decade.lat < 10, other)
+    gappy = truth.where(truth.lat < 10)
+    gappy[seen] = truth[seen]
+    result, hidden = gappy.eof.fill(), gappy.isnull().values
+    error = rms(result - truth, hidden)
+    assert error < (0.6 if related else 1) * rms(monthly_means(gappy) - truth, hidden)
+    assert 0.7 < result.eof_fill_error / error < 1.45
+    assert result.eof_fill_regressed == hidden.sum()
+
+
+def test_records_that_never_overlap_are_not_joined_by_guesswork(decade):
+    gappy = decade.where((decade.time.dt.year < 2005) == (decade.lat > 0))
+    with pytest.warns(EofkitWarning, match="4,800 values"):
+        assert gappy.eof.fill().equals(gappy)
+
+
+def test_stations_in_different_climates_keep_their_own_annual_cycles():
+    rng = np.random.default_rng(0)
+    seasons = np.cos(2 * np.pi * np.arange(3000)[:, None] / 365.25) * [6, 12, 20]
+    time = {"time": xr.date_range("2000", periods=3000)}
+    data = xr.DataArray(seasons + 5 * rng.normal(size=(3000, 3)), time, ("time", "station"))
+    hidden = rng.integers(5, size=(3000, 1)) == np.arange(3)
+    errors = data.where(~hidden).eof.fill(weights=None).values - seasons
+    assert np.sqrt(np.mean(errors[hidden] ** 2)) < 0.7
+
+
+def test_the_error_map_is_the_planted_noise_of_each_cell():
+    clean = low_rank(n=200)
+    noise = (0.2 + clean.lon / 300).broadcast_like(clean[0])
+    noisy = clean + noise.values * np.random.default_rng(1).normal(size=clean.shape)
+    hidden = clouds(clean.shape, 0.2)
+    hidden[:, 0] = False
+    result = noisy.rename("x").assign_attrs(units="K").where(~hidden).eof.fill()
+    errors = result.x_eof_fill_error
+    assert errors.dims == ("lat", "lon") and errors.units == "K" and errors[0].isnull().all()
+    assert abs(np.log(errors / noise)).mean() < 0.15
+    stated = rms(errors.broadcast_like(result), hidden)
+    assert result.eof_fill_error == pytest.approx(stated, rel=1e-3)
+
+
+def test_each_field_has_a_map_and_each_region_adds_to_it(gappy, filled):
+    both = xr.Dataset({"x": gappy, "y": 100 * gappy}).eof.fill(["x", "y"])
+    np.testing.assert_allclose(both.y_eof_fill_error, 100 * both.x_eof_fill_error, rtol=0.35)
+    north = gappy.eof.fill(lat=(0, 90))
+    first, second = north.x_eof_fill_error, north.eof.fill().x_eof_fill_error
+    assert (first.notnull() == (first.lat > 0)).all()
+    np.testing.assert_array_equal(second[7:], first[7:])
+    assert (second.isnull() == filled.isnull().all("time")).all()
+
+
+def test_the_error_map_is_written_and_stays_out_of_analyses(gappy, filled, tmp_path):
+    gappy.to_netcdf(tmp_path / "in.nc")
+    assert main(["fill", str(tmp_path / "in.nc"), "-o", str(tmp_path / "out.nc")]) == 0
+    assert xr.load_dataarray(tmp_path / "out.nc").identical(filled)
+    plain = filled.drop_vars("x_eof_fill_error").eof.fit(n_modes=3)
+    for data in (filled, eofkit.open_dataset(tmp_path / "out.nc"), filled.reset_coords()):
+        modes = data.eof.fit(n_modes=3)
+        xr.testing.assert_allclose(modes.eofs, plain.eofs, atol=1e-4)
+        xr.testing.assert_allclose(plain.project(data), plain.pcs, atol=1e-3)
+        assert set(modes.reconstruct().coords) == set(gappy.coords)
+
+
+@pytest.mark.parametrize(
+    ("name", "months"),
+    [
+        ("records/sst_ersstv5_npac_1950-2019.nc", 3),
+        ("records/sst_ersstv5_npac_1950-2019.nc", 24),
+        ("records/slp_ncep_daily_natl_2001-2010.nc", 12),
+        ("grids/stations_ahccd_gaps_noleap.nc", 24),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*stay missing")
+def test_real_records_that_start_late_beat_their_climatology(shared, name, months):
+    truth = next(iter(xr.load_dataset(shared / name).data_vars.values())).transpose("time", ...)
+    truth = truth[-3650:] if "stations" in name else truth[-1460:]
+    dates = truth.time.dt.year * 12 + truth.time.dt.month
+    lat = truth["lat" if "lat" in truth.coords else "latitude"]
+    hidden = (dates <= dates[-1] - months) & (lat > 55)
+    gappy = truth.where(~hidden)
+    result = gappy.eof.fill()
+
+    def size(errors):
+        return float((errors**2).weighted(np.cos(np.radians(lat))).mean()) ** 0.5
+
+    errors = (result - truth).where(hidden)
+    expected = result[f"{truth.name}_eof_fill_error"].where(errors.notnull())
+    assert size(errors) < size((monthly_means(gappy) - truth).where(errors.notnull()))
+    assert 0.65 < size(expected) / size(errors) < 1.5
+
+
 def test_ersst_with_30_percent_hidden_beats_the_monthly_climatology(shared):
     sst = xr.load_dataset(shared / "records" / "sst_ersstv5_global_2010-2020.nc").sst
     gappy = sst.where(~clouds(sst.shape, 0.3, width=4))
@@ -294,6 +438,8 @@ def test_ersst_with_30_percent_hidden_beats_the_monthly_climatology(shared):
     assert (result.isnull() == sst.isnull()).all()
     assert error < 0.65 * rms(months - sst, hidden & months.notnull().values)
     assert result.eof_fill_error == pytest.approx(error, rel=0.1)
+    by_cell = np.sqrt(((result - sst).where(hidden) ** 2).mean("time"))
+    assert xr.corr(result.sst_eof_fill_error, by_cell) > 0.85
 
 
 def test_real_cloud_gaps_are_filled_by_the_command(shared, tmp_path):

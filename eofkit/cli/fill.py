@@ -12,14 +12,14 @@ from eofkit.filling import OPTIONS, fill
 from eofkit.grid.fields import choose_fields
 from eofkit.outputs.kinds import FILLED, require_netcdf
 from eofkit.outputs.netcdf import write_netcdf
-from eofkit.prepare.imputation import describe_error, describe_fill
+from eofkit.prepare.imputation import Facts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_files(parser)
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE.nc", required=True,
-        help="the input's variables, with the gaps filled",
+        help="the input's variables, with the gaps filled and a map of the expected error",
     )  # fmt: skip
     shared.add_overwrite(parser)
     parser.add_argument(
@@ -43,13 +43,11 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _summary(before: xr.DataArray, after: xr.DataArray) -> str:
-    facts = after.attrs
-    if not facts["eof_fill_count"] or after.data is before.data:
-        return "no gaps to fill"
-    error = describe_error(facts["eof_fill_error"], str(facts.get("units", "")))
-    return (
-        f"{facts['eof_fill_count']:,} values filled {describe_fill(facts['eof_fill_rank'], error)}"
-    )
+    facts = Facts(*(after.attrs[f"eof_fill_{key}"] for key in vars(Facts())))
+    left = f"; {facts.left:,} left missing" * bool(facts.left)
+    if not facts.count or after.data is before.data:
+        return f"nothing filled{left}" if left else "no gaps to fill"
+    return f"{facts.count:,} values filled {facts.describe(after.attrs.get('units', ''))}{left}"
 
 
 def _writable(dataset: xr.Dataset) -> xr.Dataset:

@@ -10,6 +10,7 @@ import xarray as xr
 
 from eofkit.errors import EofkitError, listed, unknown
 from eofkit.grid.axes import attribute, role
+from eofkit.grid.labels import is_error_map
 from eofkit.grid.samples import time_dim
 
 _POINTERS = ("bounds", "climatology", "cell_measures", "grid_mapping", "ancillary_variables")
@@ -69,6 +70,7 @@ def candidates(dataset: xr.Dataset, dim: Any = None) -> list[Hashable]:
         and "cf_role" not in variables[name].attrs
         and role(name, variables[name]) not in ("latitude", "longitude")
         and not is_sea_mask(name, variables[name])
+        and not is_error_map(name)
     ]
     names = [name for name in names if not may_be_areas(name, variables[name])] or names
     names = [name for name in names if variables[name].ndim > 1] or names

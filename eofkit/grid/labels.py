@@ -11,12 +11,22 @@ from xarray.indexes import PandasIndex
 
 from eofkit.grid.axes import coordinates
 
+# The end of the name of the coordinate in which `fill` maps a field's expected error.
+ERROR_MAP = "_eof_fill_error"
+
+
+def is_error_map(name: Hashable) -> bool:
+    """Whether a variable describes the values that `fill` gave a field, and not its grid."""
+    return str(name).endswith(ERROR_MAP)
+
 
 def blank(array: xr.DataArray, dims: Sequence[Hashable], *, scalars: bool) -> xr.DataArray:
     """An all-True array on `dims`, with copies of their coordinates and no tie to the input."""
     coords, indexes = {}, _plain_indexes(array)
     for name, variable in coordinates(array).items():
         if not set(variable.dims) <= set(dims) or not (variable.ndim or scalars):
+            continue
+        if is_error_map(name):
             continue
         if name in indexes:
             coords[name] = variable.copy(deep=False)

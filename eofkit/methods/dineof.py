@@ -29,8 +29,17 @@ _HELD_TIMES = 20
 _FEWEST_HELD = 30
 _MOST_FOLDS = 8
 _PANEL_VALUES = 200_000
+# In a cell's expected error, what the fit suggests counts as so many of its held-out errors.
+_SUGGESTED_COUNT = 15
+_FEW_TIMES = 6  # With so many values in a cell, half of the contrast between cells is trusted.
 
-Entries = tuple[np.ndarray, np.ndarray]
+
+class Fold(NamedTuple):
+    """Observed entries to hide, and which of them stand for gaps that are to be filled."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    scored: np.ndarray
 
 
 class Filling(NamedTuple):
@@ -41,6 +50,33 @@ class Filling(NamedTuple):
     rank: int
     columns: np.ndarray  # Of the values that were held out.
     errors: np.ndarray  # In predicting those, at this rank.
+    predictors: np.ndarray  # For each column, the logarithms of what its squared error grows with.
+    counts: np.ndarray  # Of each column's observed values.
+
+    def variances(self, areas: np.ndarray, at: slice) -> np.ndarray:
+        """The expected squared error in the columns `at`, or NaN if none had a value held out.
+
+        A cell has few held-out errors, so they are pooled with a power law fitted to all cells.
+        """
+        held = np.bincount(self.columns, minlength=len(areas))[at]
+        squares = np.bincount(self.columns, np.square(self.errors, dtype=float), len(areas))[at]
+        if not (total := areas[at] @ squares):
+            return np.full(len(held), 0.0 if areas[at] @ held else np.nan)
+        tested = squares > 0
+        counts, known = held[tested], self.predictors[at][tested]
+        centre = np.average(known, 0, counts)
+        predictors = np.clip(self.predictors[at], known.min(0), known.max(0)) - centre
+        # The logarithm of a mean of k squares is too low by about 1/k + 1/(3k²).
+        logs = np.log(squares[tested] / counts) + 1 / counts + 1 / (3 * counts**2)
+        weighted = predictors[tested].T * counts
+        ridge = _SUGGESTED_COUNT * np.eye(len(centre))
+        exponents = np.linalg.solve(weighted @ predictors[tested] + ridge, weighted @ logs)
+        law = np.exp(predictors @ exponents)
+        law *= total / (areas[at] @ (law * held))
+        pooled = (_SUGGESTED_COUNT * law + squares) / (_SUGGESTED_COUNT + held)
+        # With few times, much of the contrast between cells is that of those times alone.
+        pooled **= 1 / (1 + _FEW_TIMES / self.counts[at].mean())
+        return pooled * total / (areas[at] @ (pooled * held))
 
 
 class _Fit(NamedTuple):
@@ -52,23 +88,28 @@ class _Fit(NamedTuple):
 
 def dineof(
     values: np.ndarray,
+    wanted: np.ndarray,
     areas: np.ndarray,
     cycle: np.ndarray,
+    independent: int,
     rank: int | None = None,
     seed: int | None = 0,
 ) -> Filling:
     """Model `values`, whose NaN are the gaps. They are changed meanwhile, and then restored.
 
-    Every row and column needs a value, and columns should be near mean 0. `cycle` holds the
-    orthonormal series of the climatology, the constant first. A given `rank` is not searched for.
+    Every row and column needs a value, and columns should be near mean 0. `wanted` marks the gaps
+    that the model is to fill. `cycle` holds the orthonormal series of the climatology, the constant
+    first, and at least `independent` rows have independent noise. A given `rank` is not searched
+    for.
     """
-    rng, (_, p), fixed = np.random.default_rng(seed), values.shape, cycle.shape[1]
-    folds = hold_outs(np.isnan(values), rng)
-    columns = np.concatenate([held[1] for held in folds])
+    rng, (n, p), fixed = np.random.default_rng(seed), values.shape, cycle.shape[1]
+    folds = hold_outs(np.isnan(values), wanted, rng)
+    columns = np.concatenate([fold.columns[fold.scored] for fold in folds])
     fits = [_Fit(cycle.astype(values.dtype), np.zeros((p, fixed), values.dtype))] * len(folds)
     best, chosen, least, negligible = fits, 0, np.inf, 0.0
     with serial_blas(), Progress("Filling gaps") as progress:
-        solver = _Solver(values, (areas / areas.sum()).astype(values.dtype), fixed, progress)
+        shares = (areas / areas.sum()).astype(values.dtype)
+        solver = _Solver(values, shares, fixed, independent, np.empty(p), progress)
         for count in _ladder(highest_rank(values.shape, fixed) if rank is None else rank):
             grown = [_grown(fit, fixed + count, rng) for fit in fits]
             fits, errors = solver.without(folds, grown, _SEARCH_TOLERANCE)
@@ -86,7 +127,23 @@ def dineof(
             f"Gap filling did not converge in {_MOST_STEPS:,} steps with {chosen} modes. Leave out "
             "the times and cells that have hardly any values, or use fewer modes."
         )
-    return Filling(final.series, final.maps, chosen, columns, errors)
+    counts = n - np.isnan(values).sum(0)
+    predictors = _error_predictors(final, solver.misfits, counts, shares, fixed)
+    return Filling(final.series, final.maps, chosen, columns, errors, predictors, counts)
+
+
+def _error_predictors(
+    fit: _Fit, misfits: np.ndarray, counts: np.ndarray, areas: np.ndarray, fixed: int
+) -> np.ndarray:
+    """The logarithms of each cell's noise, variance, leverage and scarcity of values."""
+    noise = (misfits + (areas @ misfits) / (areas @ counts) / 2) / (counts + 1 / 2)
+    modes = fit.maps[:, fixed:].astype(float)
+    variance = noise + np.einsum("ij,ij->i", modes, modes) / len(fit.series)
+    # A cell that has modes to itself is fitted closely, but the others say little about it.
+    inverse = np.linalg.pinv((modes.T * areas) @ modes, 1e-6, hermitian=True)
+    leverage = np.einsum("ij,ij->i", modes @ inverse, modes)
+    scarcity = 1 + fit.maps.shape[1] / counts
+    return np.log(np.column_stack([noise, variance, leverage, scarcity]).clip(1e-12))
 
 
 def highest_rank(shape: tuple[int, ...], fixed: int) -> int:
@@ -113,29 +170,33 @@ def _grown(fit: _Fit, count: int, rng: np.random.Generator) -> _Fit:
     return _Fit(series, np.pad(fit.maps, ((0, 0), (0, count - have))))
 
 
-def hold_outs(gaps: np.ndarray, rng: np.random.Generator) -> list[Entries]:
+def hold_outs(gaps: np.ndarray, wanted: np.ndarray, rng: np.random.Generator) -> list[Fold]:
     """Sets of observed entries to hide: the gaps of other times, laid over the clearer times.
 
     Errors within a map are correlated, so a short record gets several sets.
     """
     n, p = gaps.shape
     by_row, by_column = gaps.sum(1), gaps.sum(0)
-    clearer = np.lexsort((rng.random(n), by_row))[: (n + 1) // 2]
+    cover = wanted.sum(1)
+    clearer = np.lexsort((rng.random(n), cover / (p - by_row)))[: (n + 1) // 2]
     height = max(1, n // 4)
     count = min(_MOST_FOLDS, -(-_HELD_TIMES // height))
     folds = []
     for targets in np.resize(rng.permutation(clearer), (count, height)):
-        hidden = gaps[rng.choice(n, height, p=by_row / by_row.sum())] & ~gaps[targets]
-        enough = np.searchsorted(np.cumsum(hidden.sum(1)), _HELD_SHARE * (n * p - by_row.sum()))
+        donors = rng.choice(n, height, p=cover / cover.sum())
+        hidden = gaps[donors] & ~gaps[targets]
+        tested = np.cumsum((hidden & wanted[donors]).sum(1))
+        enough = np.searchsorted(tested, _HELD_SHARE * (n * p - by_row.sum()))
         at, columns = np.nonzero(hidden[: max(_HELD_TIMES, enough + 1)])
-        rows = targets[at]
-        if len(rows) * count < _FEWEST_HELD:  # The gaps are too few to copy: scatter some too.
+        rows, scored = targets[at], wanted[donors[at], columns]
+        if scored.sum() * count < _FEWEST_HELD:  # The gaps are too few to copy: scatter some too.
             drawn = rng.choice(n * p, min(_FEWEST_HELD, max(1, n * p // 20)), replace=False)
-            rows, columns = np.divmod(np.union1d(rows * p + columns, drawn[~gaps.flat[drawn]]), p)
+            entries = np.union1d((rows * p + columns)[scored], drawn[~gaps.flat[drawn]])
+            rows, columns, scored = entries // p, entries % p, np.ones(len(entries), bool)
         # No time and no cell may lose all that it has.
         spared = (np.bincount(rows, minlength=n) + by_row == p)[rows]
         spared |= (np.bincount(columns, minlength=p) + by_column == n)[columns]
-        folds.append((rows[~spared], columns[~spared]))
+        folds.append(Fold(rows[~spared], columns[~spared], scored[~spared]))
     return folds
 
 
@@ -144,21 +205,24 @@ class _Solver:
     values: np.ndarray
     areas: np.ndarray  # They sum to 1.
     fixed: int  # How many series are the climatology's.
+    independent: int
+    misfits: np.ndarray  # Each column's sum of squared residuals, in the last sweep.
     progress: Progress
 
     def without(
-        self, folds: list[Entries], starts: list[_Fit], tolerance: float
+        self, folds: list[Fold], starts: list[_Fit], tolerance: float
     ) -> tuple[list[_Fit], np.ndarray]:
-        """The fit with each set of entries hidden, and the errors at all of those."""
+        """The fit with each set of entries hidden, and the errors at all that are scored."""
         fits, errors = [], []
-        for held, start in zip(folds, starts, strict=True):
+        for (rows, columns, scored), start in zip(folds, starts, strict=True):
+            held = rows, columns
             truth = self.values[held]
             self.values[held] = np.nan
             fit, _ = self.settle(start, tolerance, _SEARCH_STEPS)
             self.values[held] = truth
-            times, at = np.unique(held[0], return_inverse=True)
+            times, at = np.unique(rows, return_inverse=True)
             fits.append(fit)
-            errors.append((fit.series[times] @ fit.maps.T)[at, held[1]] - truth)
+            errors.append(((fit.series[times] @ fit.maps.T)[at, columns] - truth)[scored])
         return fits, np.concatenate(errors)
 
     def settle(self, fit: _Fit, tolerance: float, most: int) -> tuple[_Fit, bool]:
@@ -191,10 +255,14 @@ class _Solver:
         # Each cell's loadings are drawn towards the area mean, but for that of the constant.
         centre = self.areas @ maps
         scatter = mix @ (moments - np.outer(centre, centre)) @ mix.T
-        strengths, axes = np.linalg.eigh(scatter[1:, 1:])
-        noise = max(misfit / seen / max(1, min(n, p + fixed) - len(mix)), np.finfo(float).tiny)
+        # A few cells leave a mode's noise few directions to spread over. The climatology's series
+        # are given, so theirs spreads over all the independent times.
+        directions = np.full(len(mix) - 1, min(n, p + fixed) - len(mix))
+        directions[: fixed - 1] = max(min(n, p + fixed), self.independent) - len(mix)
+        noise = np.sqrt(max(misfit / seen, 1e-100) / np.maximum(1, directions))[:, None]
+        strengths, axes = np.linalg.eigh(scatter[1:, 1:] / noise / noise.T)
         kept = mix.copy()
-        kept[1:] = (axes * (1 - noise / np.maximum(strengths, noise))) @ axes.T @ mix[1:]
+        kept[1:] = noise * (axes * (1 - 1 / np.maximum(strengths, 1))) @ axes.T @ (mix[1:] / noise)
         maps = maps @ kept.T.astype(dtype)
         maps += ((mix - kept) @ centre).astype(dtype)
         return _Fit(series.astype(dtype), maps), misfit, float(np.trace(moments))
@@ -213,7 +281,8 @@ class _Solver:
                 filled = np.fmax(model, block)
                 np.fmin(filled, block, out=filled)
                 model -= filled
-                misfit += float(np.einsum("ij,ij->j", model, model) @ self.areas[panel])
+                squares = self.misfits[panel] = np.einsum("ij,ij->j", model, model)
+                misfit += float(squares @ self.areas[panel])
                 own = maps[panel] = filled.T @ basis
                 weighted = own * self.areas[panel, None]
                 powers += filled @ weighted[:, self.fixed :]
