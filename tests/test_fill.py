@@ -324,6 +324,15 @@ def test_months_that_chance_hides_in_every_year_are_filled(decade):
     assert gappy.eof.fill().notnull().all()
 
 
+def test_a_season_that_a_cloudy_region_lacks_is_not_taken_for_chance(decade):
+    truth = decade[:60].rename("x")
+    dark = ((truth.time.dt.month == 7) & (truth.lat > 20)).broadcast_like(truth).values
+    result = truth.where(~dark & ~clouds(truth.shape, 0.25, width=0)).eof.fill()
+    assert result.notnull().all() and result.eof_fill_regressed > 0.9 * dark.sum()
+    stated = rms(result.x_eof_fill_error.broadcast_like(result), dark)
+    assert stated == pytest.approx(rms(result - truth, dark), rel=0.3)
+
+
 def test_a_fit_is_handed_what_has_no_sound_fill_as_missing(decade):
     dark = ((decade.time.dt.month > 8) & (decade.lat > 40)).broadcast_like(decade)
     layout = lay_out(decade.where(~dark), Options())

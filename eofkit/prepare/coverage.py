@@ -25,11 +25,13 @@ _BINS_A_MONTH = 6
 
 def classify(gaps: np.ndarray, samples: Samples) -> np.ndarray:
     """The kind of each entry. Some cells have only ordinary gaps, if any has remote ones."""
-    chance = _longest_by_chance(gaps)
+    surprise = _surprise(gaps)
+    # Independent gaps would reach a run of this length in one such data set in ten.
+    chance = np.log(10 * gaps.size) / surprise
     unseen = _rare_seasons(gaps, samples, chance, _UNSEEN)
     # It takes twice as many samples to tell a sparse season from chance.
     sparse = _rare_seasons(gaps, samples, 2 * chance, _SPARSE, _FEWEST_REFERENCES)
-    remote = _long_runs(gaps, samples, chance) | sparse
+    remote = _long_runs(gaps, samples, chance) | sparse | _shared_seasons(gaps, samples, surprise)
     # Remote gaps are filled from the other cells, so enough of the best covered must be left.
     lacking = np.where(unseen.any(0), np.inf, remote.mean(0))
     enough = min(len(lacking) // 2, max(20, int(_FEWEST_REFERENCES * len(lacking))))
@@ -44,13 +46,28 @@ def classify(gaps: np.ndarray, samples: Samples) -> np.ndarray:
     return kinds
 
 
-def _longest_by_chance(gaps: np.ndarray) -> np.ndarray:
-    """For each cell, the run that independent gaps would reach in one such data set in ten."""
+def _surprise(gaps: np.ndarray) -> np.ndarray:
+    """For each cell, minus the logarithm of the probability of a gap."""
     # Counting only the gaps that follow a value keeps long runs from inflating the rate.
     onsets, seen = (gaps[1:] > gaps[:-1]).sum(0), len(gaps) - 1 - gaps[:-1].sum(0)
     usual = (onsets.sum() + 1) / (seen.sum() + 2)
     rates = np.maximum(usual, (onsets + 2 * usual) / (seen + 2))
-    return np.log(10 * gaps.size) / -np.log(rates)
+    return -np.log(rates)
+
+
+def _shared_seasons(gaps: np.ndarray, samples: Samples, surprise: np.ndarray) -> np.ndarray:
+    """Unseen seasons that might be chance in one cell, but hardly in so many at once.
+
+    As in Benjamini and Hochberg's procedure, a season that a `share` of the cells lack counts if
+    chance would hide it from a tenth as many. A false alarm only has its gaps filled by regression.
+    """
+    share = 1.0
+    while True:
+        chance = np.log(10 / share) / surprise
+        unseen = _rare_seasons(gaps, samples, chance, _UNSEEN, _FEWEST_REFERENCES)
+        last, share = share, float(unseen.mean(1).max())
+        if not 0 < share < 0.9 * last:
+            return unseen
 
 
 def _long_runs(gaps: np.ndarray, samples: Samples, chance: np.ndarray) -> np.ndarray:
