@@ -200,7 +200,8 @@ def _normalise(anomalies: np.ndarray, weights: np.ndarray) -> float:
     if not largest:
         return 1.0
     anomalies /= largest  # First, as the squares might overflow or underflow.
-    squares = np.fmax(np.square(anomalies), 0)
+    squares = np.square(anomalies)
+    np.fmax(squares, 0, out=squares)  # In place, as this is the peak of the memory in use.
     size = float(np.sqrt(squares.sum(0, float) @ weights)) or 1.0
     anomalies /= size
     return largest * size
