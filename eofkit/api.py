@@ -101,6 +101,8 @@ def fit(
     check_solver(solver, seed)
     check_request(sign)
     parsed = Options.parse({"var": var, **options}, also=FIT_ARGUMENTS)
+    if method.link_scale:  # A link has no units to balance, and the likelihood weighs the fields.
+        parsed = dataclasses.replace(parsed, balance=False)
     raw_values = method.name if method.raw_values else ""
     with prepare(data, parsed, raw_values=raw_values) as (preparation, anomalies):
         if anomalies.dtype.kind == "c" and not method.takes_complex:

@@ -396,6 +396,15 @@ def test_each_field_has_a_map_and_each_region_adds_to_it(gappy, filled):
     assert (second.isnull() == filled.isnull().all("time")).all()
 
 
+def test_files_that_were_filled_one_by_one_are_joined(gappy, tmp_path):
+    half = len(gappy) // 2
+    parts = [part.eof.fill() for part in (gappy[:half], gappy[half:])]
+    for i, part in enumerate(parts):
+        part.to_netcdf(tmp_path / f"{i}.nc")
+    joined = eofkit.open_dataset(tmp_path / "*.nc")
+    np.testing.assert_array_equal(joined.x, np.concatenate(parts))
+
+
 def test_the_error_map_is_written_and_stays_out_of_analyses(gappy, filled, tmp_path):
     gappy.to_netcdf(tmp_path / "in.nc")
     assert main(["fill", str(tmp_path / "in.nc"), "-o", str(tmp_path / "out.nc")]) == 0

@@ -193,6 +193,18 @@ def test_gamma_gives_the_same_modes_when_each_cell_has_units_of_its_own(family):
     np.testing.assert_allclose(second.reconstruct() / units, first.reconstruct(), rtol=1e-6)
 
 
+def test_gamma_weighs_several_fields_alike_in_any_units():
+    data = drawn("gamma", n=60)[0]
+    first, second = (
+        xr.Dataset({"a": data, "b": data.roll(time=7) * units}).eof.fit(
+            ["a", "b"], n_modes=2, method="gamma"
+        )
+        for units in (1, 1e4)
+    )
+    np.testing.assert_allclose(second.pcs, first.pcs, atol=1e-6)
+    np.testing.assert_allclose(second.variance_fraction, first.variance_fraction, atol=1e-6)
+
+
 @pytest.mark.parametrize("amount", [1e-9, 0.5, 1000.01])
 def test_poisson_refuses_what_are_not_counts_in_fit_and_project(amount):
     counts = drawn("poisson", n=20)[0].astype("float32")

@@ -14,6 +14,7 @@ from eofkit.errors import EofkitError, listed
 from eofkit.grid.axes import attribute, holds_dates, role, without_time
 from eofkit.grid.fields import candidates, is_sea_mask, may_be_areas
 from eofkit.grid.geography import same_values
+from eofkit.grid.labels import is_error_map
 from eofkit.grid.mappings import is_mapping
 from eofkit.grid.placing import moves
 from eofkit.grid.plain import EXPVER, merged_versions
@@ -63,6 +64,8 @@ def _along_time(names: list[Hashable], files: dict[Path, xr.Dataset]) -> xr.Data
         whole = xr.Dataset(only.data_vars.variables, dict(only.coords.variables), only.attrs)
         whole.encoding = only.encoding
         return whole
+    # Each file's map of the error of filling holds for its own times only.
+    files = {p: d.drop_vars(list(filter(is_error_map, d.variables))) for p, d in files.items()}
     if len({EXPVER in dataset.dims for dataset in files.values()}) > 1:
         files = {path: _as_one_version(dataset) for path, dataset in files.items()}
     timed = {path: _with_time(path, dataset, names) for path, dataset in files.items()}
