@@ -15,6 +15,7 @@ from eofkit.grid.coverage import inside, uncovered
 from eofkit.grid.geography import describe_point
 from eofkit.grid.interpretation import Input
 from eofkit.grid.region import Range, describe_extent, eastward_span
+from eofkit.prepare.baseline import is_submonthly
 from eofkit.prepare.layout import interpreted
 from eofkit.prepare.options import Options
 from eofkit.results.modes import Modes
@@ -65,7 +66,8 @@ def index(
     """A named climate index, as the `Modes` of its one mode. The series is ``.pcs``.
 
     By default it is found from monthly anomalies with cos(latitude) weights, has unit variance,
-    and has the conventional sign. Data that do not cover the domain, or that still have several
+    and has the conventional sign. Daily and other sub-monthly data lose a smooth climatology
+    (``anomaly="harmonic"``). Data that do not cover the domain, or that still have several
     levels, are refused.
 
     Parameters
@@ -96,8 +98,10 @@ def index(
         given["lon"] = None  # The maps keep the input's longitudes.
     clock = read.samples.clock
     yearly = clock is not None and clock.stamps is None and clock.years is not None
+    # Monthly means are steps, which would leave a sawtooth in daily values.
+    smooth = parsed.season is None and is_submonthly(read.samples)
     defaults: dict[str, Any] = {
-        "anomaly": "mean" if yearly else "monthly",
+        "anomaly": "mean" if yearly else "harmonic" if smooth else "monthly",
         # Only on a grid of latitude by longitude is the cosine a cell's area.
         "weights": "coslat" if field.geography.is_rectilinear else "area",
     }

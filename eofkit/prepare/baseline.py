@@ -1,21 +1,22 @@
-"""Annual cycle, trend and known series: one least-squares fit on a few vectors in time."""
+"""Climatology, trend and known series: one least-squares fit on a few vectors in time."""
 
 from __future__ import annotations
 
 import dataclasses
+import math
 
 import numpy as np
 
 from eofkit.errors import EofkitError
+from eofkit.grid.clock import DAY, Clock
 from eofkit.grid.samples import Samples
 from eofkit.linalg.matrix import Matrix
 from eofkit.prepare.survey import time_basis
-from eofkit.settings import fits_in_memory
 
-CYCLE_NOTICE = "The annual cycle"
+# The notices of `notices.py` begin with these words, by which figures find them.
+CYCLE_NOTICE = ("The annual cycle", "The diurnal cycle")
 HARMONICS = 3
-_EXTRAPOLATION = 0.1
-_CELLS_DRAWN = 64
+_HOUR = 3600
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,6 +30,13 @@ class Design:
     dated: bool
     # The means of the trend and series vectors, which are removed from them.
     centre: tuple[float, ...] = ()
+    # Each of these times of day, in seconds, has a mean and annual harmonics of its own.
+    times_of_day: tuple[int, ...] = ()
+    # How many sines and cosines are in use, and the elapsed time at which their phase is 0.
+    annual_terms: int = 2 * HARMONICS
+    origin: float = 0.0
+    # For each field, whether it comes down to 0 and stops there, as rain does.
+    bounded_at_zero: tuple[bool, ...] = ()
 
     @classmethod
     def of(cls, samples: Samples, anomaly: str | None, degree: int, series: np.ndarray) -> Design:
@@ -40,28 +48,40 @@ class Design:
             if len(months) == 1 and clock.step_days.min(initial=999) > 300:
                 anomaly = "mean"  # One sample a year has no cycle, and harmonics would fit noise.
         times = _elapsed(samples)
-        dated = samples.clock is not None and samples.clock.stamps is not None
-        design = cls(anomaly, months, degree, (float(times.min()), float(times.max())), dated)
-        if degree and not design.span[0] < design.span[1]:
+        span = float(times.min()), float(times.max())
+        design = cls(anomaly, months, degree, span, is_dated(samples))
+        if degree and not span[0] < span[1]:
             raise EofkitError("detrend needs more than one time. Leave it out, or give a record.")
-        centre = design._others(samples, series).mean(0)
-        return dataclasses.replace(design, centre=tuple(centre.tolist()))
+        centre = tuple(design._others(samples, series).mean(0).tolist())
+        if anomaly == "harmonic":
+            terms, origin = _annual_terms(clock)
+            design = dataclasses.replace(
+                design, times_of_day=times_of_day(samples), annual_terms=terms, origin=origin
+            )
+        return dataclasses.replace(design, centre=centre)
+
+    @property
+    def n_means(self) -> int:
+        """How many of the leading vectors add up to a constant."""
+        return len(self.months) if self.anomaly == "monthly" else len(self.times_of_day) or 1
+
+    @property
+    def n_cycle(self) -> int:
+        """How many vectors the climatology has."""
+        if self.anomaly is None:
+            return 0
+        return self.n_means * (1 + self.annual_terms * (self.anomaly == "harmonic"))
 
     def cycle(self, samples: Samples) -> np.ndarray:
         """The vectors of the climatology."""
         if self.anomaly in (None, "mean"):
             return np.ones((len(samples), int(self.anomaly == "mean")))
         clock = samples.dated(f'anomaly="{self.anomaly}"')
-        months = clock.months[samples.steps]
-        if absent := sorted(set(months.tolist()) - set(self.months)):
-            raise EofkitError(
-                f"The fitted climatology has the months {list(self.months)}, but not {absent}. "
-                'Select those months, or pass climatology="own".'
-            )
         if self.anomaly == "monthly":
-            return (months[:, None] == self.months).astype(float)
-        phases = 2 * np.pi * np.outer(clock.elapsed[samples.steps] % 1, np.arange(1, HARMONICS + 1))
-        return np.column_stack([np.ones(len(samples)), np.cos(phases), np.sin(phases)])
+            return (clock.months[samples.steps, None] == self.months).astype(float)
+        annual = annual_harmonics(samples, self.annual_terms, self.origin)
+        diurnal = diurnal_weights(samples, self.times_of_day)
+        return (annual[:, :, None] * diurnal[:, None, :]).reshape(len(samples), -1)
 
     def vectors(self, samples: Samples, series: np.ndarray) -> np.ndarray:
         """n×m: climatology, then trend, then series."""
@@ -72,22 +92,142 @@ class Design:
             return series
         start, end = self.span
         scaled = (2 * _elapsed(samples) - start - end) / (end - start)
+        # The trend runs on for this share of its record, and is then held. A polynomial leaves
+        # its range within a distance that goes as 1 / degree², so its error at most triples.
+        reach = min(0.1, 0.9 / self.degree**2)
+        scaled = scaled.clip(-1 - 2 * reach, 1 + 2 * reach)
         return np.hstack([np.polynomial.legendre.legvander(scaled, self.degree)[:, 1:], series])
 
-    def check_reach(self, samples: Samples) -> None:
-        """Refuse times at which the fitted trend is a guess."""
-        if not self.degree:
-            return
-        times, (start, end) = _elapsed(samples), self.span
-        dated = samples.clock is not None and samples.clock.stamps is not None
-        beyond = max(start - times.min(), times.max() - end)
-        if dated != self.dated or beyond > _EXTRAPOLATION * (end - start) * (1 + 1e-9):
-            record = " to ".join(samples.describe(samples.rows[i]) for i in (0, -1))
-            raise EofkitError(
-                f"The trend was fitted from {start:.1f} to {end:.1f}, and is not extrapolated by "
-                f"more than a tenth of that; these data run from {record}. Pass "
-                'climatology="own" to refit it, or select times nearer the fitted record.'
+    def lacking(self, samples: Samples) -> str:
+        """Why the climatology or the trend is unknown at these samples, and a remedy; or ""."""
+        if self.degree and is_dated(samples) != self.dated:
+            kind = "dates" if self.dated else "times that are not dates"
+            return f"The trend was fitted on {kind}. Give these data such times"
+        if self.anomaly not in ("monthly", "harmonic"):
+            return ""
+        clock = samples.dated(f'anomaly="{self.anomaly}"')
+        if absent := sorted(set(clock.months[samples.steps].tolist()) - set(self.months)):
+            return (
+                f"The fitted climatology has the months {list(self.months)}, but not {absent}. "
+                "Select times in the fitted months"
             )
+        if self.times_of_day and not is_daily_mean(clock):
+            seconds = np.unique(_seconds(samples))
+            apart = np.abs((seconds[:, None] - self.times_of_day + DAY / 2) % DAY - DAY / 2).min(1)
+            if apart.max() > 1.5 * _HOUR:
+                return (
+                    f"The fitted climatology is for {', '.join(map(_hhmm, self.times_of_day))}, "
+                    f"but not for {_hhmm(seconds[apart.argmax()])}. Select the fitted times of day"
+                )
+        return ""
+
+    def months_seen_once(self, samples: Samples) -> list[int]:
+        """The calendar months whose climatology would rest on a single year of a single member."""
+        if self.anomaly not in ("monthly", "harmonic"):
+            return []
+        counts = samples.dated("anomaly").month_counts[samples.steps]
+        members = samples.rows // (samples.mask.shape[-1] if samples.dims else 1)
+        starts = np.r_[True, (np.diff(counts) != 0) | (np.diff(members) != 0)]
+        months, years = np.unique(counts[starts] % 12 + 1, return_counts=True)
+        # Harmonics bridge a rare month, if there are more months than terms to fit.
+        if self.anomaly == "harmonic" and years.mean() >= 2:
+            if is_submonthly(samples) or len(months) > 1 + 2 * HARMONICS:
+                return []
+        return months[years == 1].tolist()
+
+    def too_thin(self, samples: Samples, *, strictly: bool = False) -> str:
+        """Why the climatology of `samples` would swallow their anomalies, and a remedy; or "".
+
+        Unless `strictly`, daily values may lose the slow variation of one year, if all do alike.
+        """
+        once = self.months_seen_once(samples)
+        alike = is_submonthly(samples) and (self.anomaly == "harmonic" or once == list(self.months))
+        if once and (strictly or not alike):
+            return (
+                f"The months {once} are seen in one year only, so their anomalies would be taken "
+                "for their climatology, which needs at least two years. Use a longer record"
+            )
+        if self.times_of_day:
+            counts = diurnal_weights(samples, self.times_of_day).sum(0)
+            if counts.min() <= 1 + self.annual_terms:
+                return (
+                    f"The time of day {_hhmm(self.times_of_day[counts.argmin()])} is seen too "
+                    "seldom to tell its anomalies from the diurnal cycle. Leave it out, use a "
+                    "longer record"
+                )
+        return ""
+
+
+def is_dated(samples: Samples) -> bool:
+    return samples.clock is not None and samples.clock.stamps is not None
+
+
+def is_submonthly(samples: Samples) -> bool:
+    return _steps_are_under(samples, 20)
+
+
+def _steps_are_under(samples: Samples, days: float) -> bool:
+    """A few short steps, as where two records were joined, do not count."""
+    clock = samples.clock
+    if clock is None or clock.stamps is None or len(clock) < 2:
+        return False
+    return bool(np.mean(clock.step_days < days) > 0.25)
+
+
+def is_daily_mean(clock: Clock) -> bool:
+    """Whether the samples are known to be means over whole days, which have no diurnal cycle."""
+    return bool(clock.period.months or clock.period.seconds >= DAY)
+
+
+def _annual_terms(clock: Clock) -> tuple[int, float]:
+    """A short record gets one term for each month, the first of which is a slope.
+
+    Over a few weeks, all three harmonics would bend to fit the weather.
+    """
+    terms = math.ceil(12 * np.ptp(clock.elapsed) - 0.3)
+    if terms >= 2 * HARMONICS:
+        return 2 * HARMONICS, 0.0
+    return terms, float(clock.elapsed[[0, -1]].mean())
+
+
+def annual_harmonics(samples: Samples, terms: int = 2 * HARMONICS, origin: float = 0) -> np.ndarray:
+    """A constant, the cosines and the sines. The `terms` are the first of sin φ, cos φ, sin 2φ…"""
+    phases = 2 * np.pi * np.outer((_elapsed(samples) - origin) % 1, np.arange(1, HARMONICS + 1))
+    cosines, sines = np.cos(phases[:, : terms // 2]), np.sin(phases[:, : (terms + 1) // 2])
+    return np.column_stack([np.ones(len(samples)), cosines, sines])
+
+
+def times_of_day(samples: Samples) -> tuple[int, ...]:
+    """Those of sub-daily samples, in seconds: to the minute, or to the hour if there are many."""
+    if not _steps_are_under(samples, 0.9):
+        return ()
+    # They come from the whole clock, so that leaving out empty rows can only take some away.
+    stamps = samples.clock.stamps  # type: ignore[union-attr]
+    for unit in (60, _HOUR):
+        times = np.unique((stamps + unit // 2) // unit * unit % DAY)  # type: ignore[operator]
+        if len(times) <= 24:
+            break
+    times = times[diurnal_weights(samples, tuple(times)).any(0)]
+    return tuple(times.tolist()) if len(times) > 1 else ()
+
+
+def diurnal_weights(samples: Samples, times: tuple[int, ...]) -> np.ndarray:
+    """For each sample, the weight of each of the `times` of day, interpolated between them."""
+    if not times or (samples.clock is not None and is_daily_mean(samples.clock)):
+        return np.full((len(samples), len(times) or 1), 1 / (len(times) or 1))
+    seconds, which = np.unique(_seconds(samples), return_inverse=True)
+    weights = [np.interp(seconds, times, unit, period=DAY) for unit in np.eye(len(times))]
+    return np.column_stack(weights)[which]
+
+
+def _seconds(samples: Samples) -> np.ndarray:
+    """Each sample's time of day. Rounding to the minute undoes the errors of decoded times."""
+    assert samples.clock is not None and samples.clock.stamps is not None
+    return (samples.clock.stamps[samples.steps] + 30) // 60 * 60 % DAY
+
+
+def _hhmm(seconds: int) -> str:
+    return f"{seconds // _HOUR:02d}:{seconds // 60 % 60:02d}"
 
 
 def _elapsed(samples: Samples) -> np.ndarray:
@@ -150,33 +290,6 @@ def _inverse(vectors: np.ndarray) -> np.ndarray:
     if vectors.shape[1] <= 1:
         return (vectors / sizes**2).T
     return np.linalg.pinv(vectors / sizes, 1e-9) / sizes[:, None]
-
-
-def cycle_notice(anomalies: Matrix, weights: np.ndarray, samples: Samples) -> str:
-    """What to tell a user whose anomalies are mostly the annual cycle, or nothing."""
-    clock = samples.clock
-    if clock is None or clock.stamps is None or np.ptp(clock.elapsed) < 1.4:
-        return ""
-    months = clock.months[samples.steps]
-    indicators = months[:, None] == np.unique(months)
-    unit = indicators / np.sqrt(indicators.sum(0))
-    # Monthly means explain this much of pure noise, which would flag every short record.
-    chance = (unit.shape[1] - 1) / (len(unit) - 1)
-    if not 0 < chance < 0.7:
-        return ""
-    weighted = anomalies.scaled(weights)
-    # A few cells clear most data without a full pass.
-    if anomalies.shape[1] > 16 * _CELLS_DRAWN and fits_in_memory(16 * len(unit) * _CELLS_DRAWN):
-        drawn = weighted.sketch(_CELLS_DRAWN)
-        if np.linalg.norm(unit.T @ drawn) ** 2 < 0.08 * _CELLS_DRAWN:
-            return ""
-    share = np.linalg.norm(weighted.tdot(unit)) ** 2 / weighted.column_squares().sum()
-    if (share - chance) / (1 - chance) <= 0.25:
-        return ""
-    return (
-        f"{CYCLE_NOTICE} holds {share:.0%} of the variance, so the leading modes mostly show the "
-        'seasons. Pass anomaly="monthly" to remove it, or anomaly="mean" to keep it.'
-    )
 
 
 def subtract(matrix: Matrix, vectors: np.ndarray, coefficients: np.ndarray) -> Matrix:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -63,18 +64,30 @@ class Preparation:
         balanced = self.recipe["balance"] and len(self.space.fields) > 1
         return bool(self.recipe["standardize"] or balanced)
 
-    def placed(self, samples: Samples) -> Samples:
-        """Other `samples`, at the times at which the fitted climatology and trend apply to them."""
+    def placed(self, samples: Samples, or_else: Callable[[], str] = str) -> Samples:
+        """Other `samples`, at the times at which the fitted climatology and trend apply to them.
+
+        If those do not apply, the error ends with a further remedy from `or_else`.
+        """
         mine, theirs = self.samples.clock, samples.clock
         if self.design.anomaly in ("monthly", "harmonic") and mine and theirs:
             if theirs.period.months > max(mine.period.months, 1) and mine.resolution < YEAR:
                 raise EofkitError(
                     f"These are means over {theirs.period.months} months, and the fitted "
-                    'climatology is of shorter steps. Pass the months, or climatology="own".'
+                    f"climatology is of shorter steps. Pass the months{or_else()}."
                 )
         samples = samples.placed_like(self.samples)
-        self.design.check_reach(samples)
+        if problem := self.design.lacking(samples):
+            raise EofkitError(f"{problem}{or_else()}.")
         return samples
+
+    def without_climatology(self) -> Preparation:
+        """For data that are anomalies already. Trend, series and global mean are still removed."""
+        return dataclasses.replace(
+            self,
+            design=dataclasses.replace(self.design, anomaly=None),
+            coefficients=self.coefficients[self.design.n_cycle :],
+        )
 
     def pc_shift(self, pcs: np.ndarray) -> np.ndarray:
         """What to add to the fitted `pcs` for them to average 0 over the base years."""
@@ -88,8 +101,7 @@ class Preparation:
             return dataclasses.replace(self, coefficients=coefficients)
         # The base years' mean is spoilt too. Take it from the fit, leaving the sum as it was.
         offset = self.pc_shift(factors.pcs) @ factors.patterns
-        means = len(self.design.months) if self.design.anomaly == "monthly" else 1
-        coefficients[:means] += self.offset - offset
+        coefficients[: self.design.n_means] += self.offset - offset
         return dataclasses.replace(self, coefficients=coefficients, offset=offset)
 
     def problem(self, anomalies: Matrix, samples: Samples | None = None, **asked: Any) -> Problem:

@@ -20,7 +20,7 @@ from eofkit.grid.samples import Samples
 from eofkit.grid.space import Space
 from eofkit.linalg.matrix import Matrix
 from eofkit.linalg.threads import serial_blas
-from eofkit.prepare import baseline, gaps, known, scaling
+from eofkit.prepare import baseline, gaps, known, notices, scaling
 from eofkit.prepare.baseline import Design
 from eofkit.prepare.fitted import Preparation, field_indicators, in_safe_precision
 from eofkit.prepare.layout import Layout, lay_out
@@ -51,11 +51,38 @@ class Recipe(NamedTuple):
     degree: int
     base: tuple[int, int] | None
     series: np.ndarray  # For all the samples.
+    like: Preparation | None = None  # The fit whose climatology this one stands in for.
+
+    def design(self, samples: Samples, series: np.ndarray) -> Design:
+        """The design, unless these samples cannot tell it from their anomalies."""
+        design, like = Design.of(samples, self.anomaly, self.degree, series), self.like
+        if like is not None and not like.design.times_of_day:
+            if baseline.times_of_day(like.samples):  # That fit kept its diurnal cycle.
+                design = dataclasses.replace(design, times_of_day=())
+        # A fit of several years has kept the slow anomalies that one year's climatology would take.
+        strictly = like is not None and not like.design.months_seen_once(like.samples)
+        if problem := design.too_thin(samples, strictly=strictly):
+            raise EofkitError(f"{problem}, or {self._instead(samples)}.")
+        if 1 < (terms := design.n_cycle + len(design.centre)) >= len(samples):
+            raise EofkitError(
+                f"Removing {terms} terms (climatology, trend and series) from {len(samples)} "
+                "samples leaves nothing to analyse. Use a longer record, or remove fewer terms."
+            )
+        return design
+
+    def _instead(self, samples: Samples) -> str:
+        """What works on a record that is too short for this climatology."""
+        if self.like is not None:
+            fitted = "project raw values with the fitted climatology, or "
+            fitted *= not self.like.design.lacking(samples)
+            return f"{fitted}project anomalies with climatology=None"
+        smooth = self.anomaly == "monthly" and baseline.is_submonthly(samples)
+        return f'pass anomaly="{"harmonic" if smooth else "mean"}"'
 
     def vectors(self, samples: Samples) -> np.ndarray:
         """All that the survey must sum against, before it is known which rows are empty."""
         series = np.nan_to_num(self.series)
-        design = Design.of(samples, self.anomaly, self.degree, series)
+        design = self.design(samples, series)
         vectors = design.vectors(samples, series)
         base = baseline.base_rows(samples, self.base)
         if base is None or self.base is None:
@@ -67,16 +94,10 @@ class Recipe(NamedTuple):
         """The design, its vectors, their coefficients, and the mean anomaly from the base years."""
         series = self.series[found.used]
         known.require_whole(series, samples)
-        design = Design.of(samples, self.anomaly, self.degree, series)
+        design = self.design(samples, series)
         vectors = design.vectors(samples, series)
-        if 1 < vectors.shape[1] >= len(samples):
-            raise EofkitError(
-                f"Removing {vectors.shape[1]} terms (climatology, trend and series) from "
-                f"{len(samples)} samples leaves nothing to analyse. A monthly climatology needs at "
-                'least two years: use a longer record, or anomaly="mean" with a lower detrend.'
-            )
         base = baseline.base_rows(samples, self.base)
-        estimator = baseline.estimator(vectors, vectors.shape[1] - len(design.centre), base)
+        estimator = baseline.estimator(vectors, design.n_cycle, base)
         offset = None
         if base is not None:
             offset = found.estimate(1 / len(samples) - vectors.mean(0)[None] @ estimator)[0]
@@ -158,7 +179,8 @@ def begin(data: Any, options: Options, *, raw_values: str = "") -> Iterator[Begu
     series = removed.series_at(samples)
     recipe = Recipe(options.anomaly, options.detrend, options.base, series)
     watch_cycle = unstated and not raw_values
-    vectors = recipe.vectors(samples)
+    remnants = list(notices.remnants(samples, options.anomaly, watch_cycle))
+    vectors = np.hstack([recipe.vectors(samples), *(remnant.vectors for remnant in remnants)])
     with serial_blas():
         first = surveyed(steps, vectors if steps is source else np.ones((len(steps.samples), 1)))
     with closing(first.raw):
@@ -166,7 +188,9 @@ def begin(data: Any, options: Options, *, raw_values: str = "") -> Iterator[Begu
         if fills:
             with serial_blas():
                 first, filling = _filled(first, steps, source.seasons, whole, vectors)
-        yield Begun(first, source, layout, whole, options, recipe, removed, watch_cycle, filling)
+        yield Begun(
+            first, source, layout, whole, options, recipe, removed, watch_cycle, remnants, filling
+        )
 
 
 class Filling(NamedTuple):
@@ -217,6 +241,7 @@ class Begun(NamedTuple):
     recipe: Recipe
     removed: known.Known
     watch_cycle: bool
+    remnants: list[notices.Remnant]
     filling: Filling | None
 
     @property
@@ -244,7 +269,7 @@ def _blanked(block: np.ndarray, rows: np.ndarray, columns: Any = True) -> np.nda
 
 
 def _second_pass(begun: Begun) -> Prepared:
-    first, source, layout, _, options, recipe, removed, watch_cycle, filling = begun
+    first, source, layout, _, options, recipe, removed, watch_cycle, remnants, filling = begun
     raw, found, means = first
     if filling is None:
         usable, notes = gaps.usable_columns(raw, found, source, layout.space, options.missing)
@@ -271,9 +296,19 @@ def _second_pass(begun: Begun) -> Prepared:
     deviations = rounding.deviations(anomalies)
     scale = scaling.cell_scales(deviations, areas, space, options)
     weights = np.sqrt(areas) / scale * (deviations > 0)
-    if watch_cycle and (notice := baseline.cycle_notice(anomalies, weights, samples)):
+    cycles = [notices.annual_notice(anomalies, weights, samples)] if watch_cycle else []
+    for remnant in remnants:
+        unit = remnant.unit(found.used, vectors).T
+        along = found.estimate(unit) - unit @ amplitudes @ patterns
+        share = np.linalg.norm(along * weights) ** 2 / (anomalies.column_squares() @ weights**2)
+        cycles.append(remnant.notice(share, samples))
+    for notice in filter(None, cycles):
         notes.append(notice)
         warn(notice)
+    if design.months_seen_once(samples):
+        notes.append("Months that are seen in one year only lose their slow anomalies too.")
+    bounded = tuple(_is_bounded_at_zero(found.low[at], found.high[at]) for at in space.columns)
+    design = dataclasses.replace(design, bounded_at_zero=bounded)
     preparation = Preparation(
         _plain_recipe(options, layout, removed), space, samples, design, source.dtype,
         rounding.noise(weights, len(samples)), tuple(notes), coefficients,
@@ -281,6 +316,12 @@ def _second_pass(begun: Begun) -> Prepared:
         means,
     )  # fmt: skip
     return Prepared(preparation, anomalies)
+
+
+def _is_bounded_at_zero(low: np.ndarray, high: np.ndarray) -> bool:
+    """A wind may never have reversed either, but then few of its cells come near 0."""
+    # Packing and spectral transforms leave tiny negative amounts.
+    return bool(low.min() >= -1e-3 * high.max() and np.mean(low < 0.05 * high) > 0.5)
 
 
 def less_patterns(

@@ -5,15 +5,16 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
 
 from eofkit.checks import check_choice
-from eofkit.errors import EofkitError, listed, unknown
-from eofkit.grid.clock import YEAR, Period
+from eofkit.errors import EofkitError, listed, unknown, warn
+from eofkit.grid.clock import DAY, YEAR, Period
 from eofkit.grid.fields import as_dataset, choose_fields
 from eofkit.grid.interpretation import Input, Interpretation, read_field
 from eofkit.grid.matching import match
@@ -122,6 +123,8 @@ class Repeated:
 
     samples: Samples
     anomalies: Matrix
+    removed: tuple[np.ndarray, np.ndarray]  # Their product is what was subtracted.
+    own_remedy: Callable[[], str]  # The options that refit the climatology, or "" if none would.
 
 
 def repeat(
@@ -129,7 +132,7 @@ def repeat(
     data: Any,
     use: Callable[[Repeated], Result],
     *,
-    climatology: str = FITTED,
+    climatology: str | None = FITTED,
     remove: Any = None,
     base: Any = FITTED,
     stamps: str | None = None,
@@ -139,10 +142,12 @@ def repeat(
 
     ``remove="fitted"`` takes the series of the fit, for data with the same samples.
     """
-    if climatology not in (FITTED, "own"):
-        raise unknown("climatology", climatology, (FITTED, "own"))
-    if not _is_fitted(base) and climatology == FITTED:
-        raise EofkitError('base applies to a refitted climatology. Pass climatology="own" too.')
+    if climatology not in (FITTED, "own", None):
+        raise unknown("climatology", climatology, (FITTED, "own", None))
+    if not _is_fitted(base) and climatology != "own":
+        raise EofkitError('base applies only to climatology="own". Leave it out.')
+    if climatology is None:
+        preparation = preparation.without_climatology()
     layout = matched_layout(preparation, data, stamps, training=_is_fitted(remove))
     layout, season = _in_season(layout, preparation.season)
     whole = layout if preparation.global_means is None else _globe(preparation, layout)
@@ -152,18 +157,18 @@ def repeat(
     if source.dtype.kind != preparation.dtype.kind:
         kind = "complex" if preparation.dtype.kind == "c" else "real"
         raise EofkitError(f"The modes were fitted to {kind} values. Pass {kind} values here too.")
-    own = None
-    if climatology == FITTED:
-        samples = preparation.placed(samples)
-    else:
-        gaps.require_samples(samples, space, len(samples))
+    own, remedy = None, partial(_own_remedy, preparation, samples, series)
+    if climatology == "own":
         years = preparation.base if _is_fitted(base) else parse_base(base)
-        own = pipeline.Recipe(preparation.recipe["anomaly"], design.degree, years, series)
+        own = _own(preparation, samples, series, years)
+    else:
+        samples = preparation.placed(samples, lambda: remedy() and f", or pass {remedy()}")
+        _check_daily(design, samples)
 
     def finish(raw: Matrix, rows: Samples, vectors: Any, coefficients: Any, wobble: Any) -> Result:
         raw = in_safe_precision(raw, preparation.ranges, space, preparation.recipe["standardize"])
-        subtracted = pipeline.removal(vectors, coefficients, preparation.offset, wobble, space)
-        return use(Repeated(rows, baseline.subtract(raw, *subtracted)))
+        removed = pipeline.removal(vectors, coefficients, preparation.offset, wobble, space)
+        return use(Repeated(rows, baseline.subtract(raw, *removed), removed, remedy))
 
     def stream(raw: Matrix, check: Check) -> Result:
         vectors = design.vectors(samples, series)
@@ -182,7 +187,7 @@ def repeat(
         if own or not len(rows):
             gaps.require_samples(samples, space, len(rows))
         if preparation.global_means is not None:
-            level = None if own else preparation.global_means.mean(0)
+            level = None if own else preparation.global_means.mean(0) * (climatology is not None)
             first = pipeline.less_global_mean(first, whole, layout.within(whole), space, level)
             assert first.global_means is not None
             means = first.global_means[used]
@@ -194,6 +199,39 @@ def repeat(
         else:
             vectors, coefficients = design.vectors(rows, series[used]), preparation.coefficients
         return finish(first.raw.select(used), rows, vectors, coefficients, wobble)
+
+
+def _own(
+    preparation: Preparation, samples: Samples, series: np.ndarray, base: Any
+) -> pipeline.Recipe:
+    if len(samples) < 2:
+        raise EofkitError(
+            'climatology="own" needs a record, and this is one map. Use the fitted climatology, '
+            "or pass climatology=None if the map is an anomaly already."
+        )
+    anomaly, degree = preparation.recipe["anomaly"], preparation.design.degree
+    return pipeline.Recipe(anomaly, degree, base, series, preparation)
+
+
+def _own_remedy(preparation: Preparation, samples: Samples, series: np.ndarray) -> str:
+    """The options with which these samples get a climatology of their own, or "" if none do."""
+    for base, also in ((preparation.base, ""), (None, " and base=None")):
+        with suppress(EofkitError):
+            _own(preparation, samples, series, base).vectors(samples)
+            return f'climatology="own"{also}'
+    return ""
+
+
+def _check_daily(design: baseline.Design, samples: Samples) -> None:
+    """Without time bounds, daily means look like the values at one time of day."""
+    clock = samples.clock
+    if design.anomaly != "harmonic" or not design.times_of_day or clock is None:
+        return
+    if len(clock) > 2 and clock.resolution >= DAY and not baseline.is_daily_mean(clock):
+        warn(
+            "The fitted climatology has a diurnal cycle, and these values are taken to be at the "
+            "time of day of their stamps. If they are daily means, give them time bounds."
+        )
 
 
 def _in_season(layout: Layout, season: tuple[int, ...] | None) -> tuple[Layout, Any]:

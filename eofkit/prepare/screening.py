@@ -25,7 +25,7 @@ from eofkit.prepare.flags import Tally
 
 AUTO = "auto"
 # Units of what is never near 0 in nature, so that a 0 far from the rest is land or a gap.
-_ZERO_IS_A_FLAG = re.compile(
+ZERO_IS_A_FLAG = re.compile(
     r"k|kelvin|°c|(deg(ree)?s?[ _]?)?(c|k|celsius)|h?pa|mb|mbar|millibars?|psu|1e-3|0\.001|g/kg"
 )
 
@@ -48,7 +48,7 @@ class Screen:
         if invalid is None:
             return cls(Validity(), seeks_flags=False)
         given = () if invalid == AUTO else tuple(invalid)
-        return cls(validity, given, True, not _ZERO_IS_A_FLAG.fullmatch(field.units.lower()))
+        return cls(validity, given, True, not ZERO_IS_A_FLAG.fullmatch(field.units.lower()))
 
     @property
     def named(self) -> Validity:

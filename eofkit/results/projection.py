@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from eofkit.errors import EofkitError, warn
 from eofkit.grid.samples import Samples
-from eofkit.linalg.matrix import PER_COLUMN, PER_ROW, Matrix
+from eofkit.linalg.matrix import PER_COLUMN, PER_MATRIX, PER_ROW, Matrix
 from eofkit.linalg.sources import as_matrix
 from eofkit.linalg.threads import serial_blas
 from eofkit.methods.base import Factors, Method, Problem
 from eofkit.prepare import known, pipeline
 from eofkit.prepare.fitted import Preparation
+from eofkit.prepare.level import LevelCheck, excerpt
 from eofkit.prepare.repeat import FITTED, Repeated, repeat
 from eofkit.settings import require_memory
 
@@ -22,6 +23,7 @@ Result = TypeVar("Result")
 
 # With less than this share of a mode observed, least squares would mostly amplify noise.
 _LEAST_SEEN = 1e-3
+_SEEN = (PER_MATRIX, PER_COLUMN, PER_ROW)  # What `_tally_gaps` gives for `_inspect`.
 
 
 def project(
@@ -30,7 +32,11 @@ def project(
     """The samples of `data` and their PCs, not yet shifted to the base years."""
 
     def use(new: Repeated) -> tuple[Samples, np.ndarray]:
-        check_level = how.get("climatology", FITTED) == FITTED
+        check_level: LevelCheck | Literal[False] = False
+        is_centred = preparation.design.anomaly is not None
+        if how.get("climatology", FITTED) == FITTED and (is_centred or method.linear):
+            patterns = factors.patterns if factors.lags is None else factors.patterns[:, 0]
+            check_level = LevelCheck(preparation, patterns, new)
         if method.linear:
             return new.samples, linear_pcs(preparation, factors, new.anomalies, check_level)
         samples, anomalies = _complete_rows(preparation, new, method, check_level)
@@ -67,7 +73,10 @@ def _less_patterns(preparation: Preparation, anomalies: Matrix) -> Matrix:
 
 
 def linear_pcs(
-    preparation: Preparation, factors: Factors, anomalies: Matrix, check_level: bool
+    preparation: Preparation,
+    factors: Factors,
+    anomalies: Matrix,
+    check_level: LevelCheck | Literal[False],
 ) -> np.ndarray:
     """One pass. Missing cells take the values that the PCs imply, which is least squares."""
     projector, patterns = factors.linear_map(preparation.weights), factors.patterns
@@ -79,13 +88,15 @@ def linear_pcs(
         anomalies = anomalies.in_double()
     kind = np.complex64 if np.iscomplexobj(projector) else np.float32
     dtype = np.result_type(anomalies.dtype, kind)
+    by_row, by_column = _places(anomalies, check_level)
     with serial_blas():
         pcs, overlaps, *seen = anomalies.fold(
             _project_tile,
-            [PER_ROW, PER_ROW, PER_COLUMN, PER_COLUMN, PER_ROW],
-            by_column=[projector.astype(dtype, order="C"), patterns.T],
+            [PER_ROW, PER_ROW, *_SEEN],
+            by_row=[by_row],
+            by_column=[by_column, projector.astype(dtype, order="C"), patterns.T],
         )
-    empty, patchy = _inspect(preparation, anomalies.shape, *seen, check_level=check_level)
+    empty, patchy = _inspect(anomalies.shape, *seen, check_level=check_level)
     if patchy:
         warn(
             f"{patchy:,} of the {anomalies.shape[1]:,} fitted cells are missing in these data, at "
@@ -101,18 +112,24 @@ def linear_pcs(
     return pcs[:, : len(factors)]
 
 
-def _tally_gaps(block: np.ndarray) -> tuple[np.ndarray, Any, tuple]:
-    """The block with 0 for NaN, where those were, and sums and counts for `_inspect`."""
-    sums = np.ones(len(block), block.dtype) @ block
-    if not np.isnan(sums).any():
-        return block, None, (sums, None, None)
+def _places(anomalies: Matrix, check_level: LevelCheck | Literal[False]) -> tuple[Any, ...]:
+    """The place of each row and column in the excerpt, which is empty if nothing is checked."""
+    return check_level.places() if check_level else tuple(np.full(n, -1) for n in anomalies.shape)
+
+
+def _tally_gaps(block: np.ndarray, *places: np.ndarray) -> tuple[np.ndarray, Any, tuple]:
+    """The block with 0 for NaN, where those were, and an excerpt and counts for `_inspect`."""
+    part = excerpt(block, *places)
+    if not np.isnan(np.ones(len(block), block.dtype) @ block).any():
+        return block, None, (part, None, None)
     gaps = np.isnan(block)
-    block = np.where(gaps, 0, block)
-    return block, gaps, (block.sum(0), gaps.sum(0), gaps.sum(1))
+    return np.where(gaps, 0, block), gaps, (part, gaps.sum(0), gaps.sum(1))
 
 
-def _project_tile(block: np.ndarray, projector: np.ndarray, patterns: np.ndarray) -> tuple:
-    block, gaps, seen = _tally_gaps(block)
+def _project_tile(
+    block: np.ndarray, by_row: Any, by_column: Any, projector: np.ndarray, patterns: np.ndarray
+) -> tuple:
+    block, gaps, seen = _tally_gaps(block, by_row, by_column)
     if gaps is None:
         return block @ projector, None, *seen
     rows = np.flatnonzero(gaps.any(1))
@@ -129,13 +146,12 @@ def _project_tile(block: np.ndarray, projector: np.ndarray, patterns: np.ndarray
 
 
 def _inspect(
-    preparation: Preparation,
     shape: tuple[int, int],
-    sums: np.ndarray,
+    parts: np.ndarray,
     by_column: np.ndarray | None,
     by_row: np.ndarray | None,
     *,
-    check_level: bool,
+    check_level: LevelCheck | Literal[False],
 ) -> tuple[np.ndarray, int]:
     """Which rows are wholly missing, and how many cells have gaps besides."""
     n, p = shape
@@ -146,29 +162,25 @@ def _inspect(
             'These data have no values in the fitted cells, or (with climatology="own") gaps in '
             "all of them. Check the mask, or fill the gaps with data.eof.fill()."
         )
-    if check_level and preparation.design.anomaly is not None:
-        offsets = np.abs(sums) / np.maximum(n - missing, 1)
-        for field, at in preparation.space.parts():
-            areas = (preparation.areas * (preparation.deviations > 0) * (missing < n))[at]
-            if areas @ (offsets[at] > preparation.ranges[at]) > 0.5 * areas.sum():
-                raise EofkitError(
-                    f"The mean of {field.name} is about {areas @ offsets[at] / areas.sum():.3g} "
-                    f"{field.units} from the fitted climatology, far outside the fitted range. If "
-                    'these are anomalies, or come from another source, pass climatology="own".'
-                )
+    if check_level:
+        check_level.verify(parts[0])
     return empty, int(np.count_nonzero(missing > empty.sum()))
 
 
-def _seen_only(block: np.ndarray) -> tuple:
-    return _tally_gaps(block)[2]
+def _seen_only(block: np.ndarray, *places: np.ndarray) -> tuple:
+    return _tally_gaps(block, *places)[2]
 
 
 def _complete_rows(
-    preparation: Preparation, new: Repeated, method: Method, check_level: bool
+    preparation: Preparation,
+    new: Repeated,
+    method: Method,
+    check_level: LevelCheck | Literal[False],
 ) -> tuple[Samples, Matrix]:
     """Held anomalies without the wholly missing rows, for a method that projects by itself."""
-    seen = new.anomalies.fold(_seen_only, [PER_COLUMN, PER_COLUMN, PER_ROW])
-    empty, patchy = _inspect(preparation, new.anomalies.shape, *seen, check_level=check_level)
+    rows, columns = _places(new.anomalies, check_level)
+    seen = new.anomalies.fold(_seen_only, _SEEN, by_row=[rows], by_column=[columns])
+    empty, patchy = _inspect(new.anomalies.shape, *seen, check_level=check_level)
     if patchy and (not method.projects_gaps or len(preparation.patterns)):
         raise EofkitError(
             f"{patchy:,} of the fitted cells are missing in these data, and "

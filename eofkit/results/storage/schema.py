@@ -66,6 +66,10 @@ DESIGN_VALUES = {
     "trend_span": "span",
     "trend_is_dated": "dated",
     "term_means": "centre",
+    "climatology_times_of_day": "times_of_day",
+    "climatology_annual_terms": "annual_terms",
+    "climatology_phase_origin": "origin",
+    "fields_are_bounded_at_zero": "bounded_at_zero",
 }
 CLOCK_VALUES = {
     "calendar": "calendar",
@@ -236,10 +240,12 @@ def _preparation(contents: Contents) -> Preparation:
         period = Period(**_keywords(clock["period"], PERIOD_VALUES))
         parts = _arrays(contents, CLOCK_ARRAYS) | _keywords(clock, CLOCK_VALUES)
         samples = samples.timed(Clock(period=period, **parts))
+    # Format 1 lacks some keys, and the defaults of the design describe its climatology.
+    stored = {key: field for key, field in DESIGN_VALUES.items() if key in values}
     return Preparation(
         space=Space(tuple(fields), values["combined"]),
         samples=samples,
-        design=Design(**_keywords(values, DESIGN_VALUES)),
+        design=Design(**_keywords(values, stored)),
         dtype=np.dtype(values["dtype"]),
         **_keywords(values, PREPARATION_VALUES),
         **_arrays(contents, PREPARATION_ARRAYS),
