@@ -35,6 +35,8 @@ class Design:
     # How many sines and cosines are in use, and the elapsed time at which their phase is 0.
     annual_terms: int = 2 * HARMONICS
     origin: float = 0.0
+    # The trend runs on for this share of its record at each end, and is then held.
+    reach: float = 0.1
     # For each field, whether it comes down to 0 and stops there, as rain does.
     bounded_at_zero: tuple[bool, ...] = ()
 
@@ -49,7 +51,9 @@ class Design:
                 anomaly = "mean"  # One sample a year has no cycle, and harmonics would fit noise.
         times = _elapsed(samples)
         span = float(times.min()), float(times.max())
-        design = cls(anomaly, months, degree, span, is_dated(samples))
+        # A polynomial leaves its range within a distance that goes as 1 / degree².
+        reach = 0.9 / max(degree, 3) ** 2
+        design = cls(anomaly, months, degree, span, is_dated(samples), reach=reach)
         if degree and not span[0] < span[1]:
             raise EofkitError("detrend needs more than one time. Leave it out, or give a record.")
         centre = tuple(design._others(samples, series).mean(0).tolist())
@@ -91,12 +95,23 @@ class Design:
         if not self.degree:
             return series
         start, end = self.span
-        scaled = (2 * _elapsed(samples) - start - end) / (end - start)
-        # The trend runs on for this share of its record, and is then held. A polynomial leaves
-        # its range within a distance that goes as 1 / degree², so its error at most triples.
-        reach = min(0.1, 0.9 / self.degree**2)
-        scaled = scaled.clip(-1 - 2 * reach, 1 + 2 * reach)
+        scaled = (2 * _elapsed(samples).clip(*self.trend_limits) - start - end) / (end - start)
         return np.hstack([np.polynomial.legendre.legvander(scaled, self.degree)[:, 1:], series])
+
+    @property
+    def trend_limits(self) -> tuple[float, float]:
+        start, end = self.span
+        return start - self.reach * (end - start), end + self.reach * (end - start)
+
+    def held_trend(self, samples: Samples) -> str:
+        """What to tell a user whose samples lie beyond the reach of the trend, or nothing."""
+        times, (first, last) = _elapsed(samples), self.trend_limits
+        if not self.degree or first <= times.min() <= times.max() <= last:
+            return ""
+        return (
+            f"The trend was fitted from {self.span[0]:.1f} to {self.span[1]:.1f}. It is held "
+            f"constant before {first:.1f} and after {last:.1f}, so any further drift is in the PCs."
+        )
 
     def lacking(self, samples: Samples) -> str:
         """Why the climatology or the trend is unknown at these samples, and a remedy; or ""."""

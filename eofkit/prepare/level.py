@@ -180,6 +180,11 @@ class _Excerpt:
             if piled and scaled.max() > 0.5:
                 return True
         means = self.means(self.anomalies)
+        # Over years, not even a leading mode holds a wind or a rain rate far from its mean.
+        if self.is_rate and self.count >= 48:
+            lasting = np.minimum((means / metric.deviations) ** 2, 9).mean(0) @ metric.shares
+            if lasting > 0.2 + 3 * self.chance + 16 * len(means) / self.count:
+                return True
         extreme = 7 * self.tail / (self.count / len(means)) ** 0.6
         limit = ((0.3 if self.is_rate else 2) + 3 * self.chance + extreme) * (1 + 2 * self.chance)
         limit *= metric.coherence**1.5 * (6 if self.drifts else 1)

@@ -163,7 +163,8 @@ def repeat(
         own = _own(preparation, samples, series, years)
     else:
         samples = preparation.placed(samples, lambda: remedy() and f", or pass {remedy()}")
-        _check_daily(design, samples)
+        for doubt in filter(None, [design.held_trend(samples), _daily_doubt(design, samples)]):
+            warn(doubt)
 
     def finish(raw: Matrix, rows: Samples, vectors: Any, coefficients: Any, wobble: Any) -> Result:
         raw = in_safe_precision(raw, preparation.ranges, space, preparation.recipe["standardize"])
@@ -222,16 +223,17 @@ def _own_remedy(preparation: Preparation, samples: Samples, series: np.ndarray) 
     return ""
 
 
-def _check_daily(design: baseline.Design, samples: Samples) -> None:
+def _daily_doubt(design: baseline.Design, samples: Samples) -> str:
     """Without time bounds, daily means look like the values at one time of day."""
     clock = samples.clock
     if design.anomaly != "harmonic" or not design.times_of_day or clock is None:
-        return
-    if len(clock) > 2 and clock.resolution >= DAY and not baseline.is_daily_mean(clock):
-        warn(
-            "The fitted climatology has a diurnal cycle, and these values are taken to be at the "
-            "time of day of their stamps. If they are daily means, give them time bounds."
-        )
+        return ""
+    if len(clock) <= 2 or clock.resolution < DAY or baseline.is_daily_mean(clock):
+        return ""
+    return (
+        "The fitted climatology has a diurnal cycle, and these values are taken to be at the "
+        "time of day of their stamps. If they are daily means, give them time bounds."
+    )
 
 
 def _in_season(layout: Layout, season: tuple[int, ...] | None) -> tuple[Layout, Any]:

@@ -65,6 +65,7 @@ DESIGN_VALUES = {
     "trend_degree": "degree",
     "trend_span": "span",
     "trend_is_dated": "dated",
+    "trend_reach": "reach",
     "term_means": "centre",
     "climatology_times_of_day": "times_of_day",
     "climatology_annual_terms": "annual_terms",
