@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import xarray as xr
-from planted import band_areas, field
+from planted import band_areas, field, on_grid
 
+import eofkit
 from eofkit import EofkitError, EofkitWarning
 
 REGION = {"lat": (-40, 60), "lon": (-100, 70)}
@@ -86,13 +87,79 @@ def test_newly_missing_cells_give_the_least_squares_fit_and_a_report(array, chun
         np.testing.assert_allclose(pcs[step], expected)
 
 
-def test_a_trend_is_not_extrapolated_far():
-    array = field(240)
-    modes = array[:120].eof.fit(detrend=1)
-    assert modes.project(array[:131]).notnull().all()
-    with pytest.raises(EofkitError, match="not extrapolated"):
-        modes.project(array[:135])
-    assert modes.project(array, climatology="own").notnull().all()
+@pytest.mark.parametrize(("degree", "reach"), [(1, 10), (3, 10), (6, 2.5)])
+def test_a_trend_runs_on_a_little_and_is_then_held(degree, reach):
+    years = np.arange(200)
+    array = field(200, freq="YS", calendar="noleap") + years[:, None, None] / 100
+    modes = eofkit.load(array[:101].eof.fit(detrend=degree).to_dataset())
+    flat = array.values.reshape(200, -1)
+    polynomials = np.polynomial.polynomial
+    coefficients = polynomials.polyfit(years[:101] / 100, flat[:101], degree)
+    trend = polynomials.polyval(np.minimum(years, 100 + reach) / 100, coefficients).T
+    anomalies = array - trend.reshape(array.shape)
+    expected = anomalies[:101].eof.fit().project(anomalies)
+    np.testing.assert_allclose(modes.project(array[102]), expected[102], atol=1e-6)
+    for at in (slice(None), [-1]):
+        with pytest.warns(EofkitWarning, match=f"held constant .* after {2080 + reach:.1f}"):
+            np.testing.assert_allclose(modes.project(array[at]), expected[at], atol=1e-6)
+
+
+def monthly_anomalies(array):
+    return (array.groupby("time.month") - array.groupby("time.month").mean()).drop_vars("month")
+
+
+@pytest.fixture(scope="module")
+def winds(samples):
+    return eofkit.open_dataset(samples / "wind_pacific.nc").load()
+
+
+@pytest.mark.parametrize("chunks", [None, {"time": 50, "lon": 9}])
+@pytest.mark.parametrize("name", ["u", "v"])
+def test_raw_winds_and_anomalies_are_not_taken_for_each_other(winds, name, chunks):
+    raw, anomalies = winds[name], monthly_anomalies(winds[name])
+    for fitted, other, kind in ((raw, anomalies, "anomalies"), (anomalies, raw, "raw values")):
+        modes = fitted.eof.fit(anomaly="monthly", n_modes=3)
+        other = other.chunk(chunks) if chunks else other
+        with pytest.raises(EofkitError, match=f'looks like {kind}.*Pass climatology="own"'):
+            modes.project(other)
+        np.testing.assert_allclose(modes.project(other, climatology="own"), modes.pcs, atol=1e-3)
+
+
+def test_the_advice_for_one_month_of_anomalies_works(winds):
+    modes, month = winds.u.eof.fit(anomaly="monthly"), monthly_anomalies(winds.u)[-1:]
+    with pytest.raises(EofkitError, match="looks like anomalies.*Pass climatology=None"):
+        modes.project(month)
+    np.testing.assert_allclose(modes.project(month, climatology=None), modes.pcs[-1:], atol=1e-3)
+
+
+def test_rain_and_its_anomalies_are_not_taken_for_each_other():
+    rain = on_grid(np.random.default_rng(0).gamma(0.7, 3, (240, 8, 12)), name="pr")
+    rain.attrs["units"] = "mm/day"
+    anomalies = monthly_anomalies(rain)
+    for fitted, other, kind in ((rain, anomalies, "anomalies"), (anomalies, rain, "raw values")):
+        with pytest.raises(EofkitError, match=f"looks like {kind}"):
+            fitted.eof.fit(anomaly="monthly").project(other[-3:])
+    assert rain.eof.fit(anomaly="monthly").project(rain[-1] * 0).notnull().all()
+
+
+@pytest.mark.parametrize("years", [5, 15])
+@pytest.mark.parametrize("change", [lambda a: a, monthly_anomalies])
+def test_later_winds_and_the_strongest_el_nino_are_accepted(winds, change, years):
+    u = change(winds.u)
+    modes = u[: 12 * years].eof.fit(anomaly="monthly", n_modes=1)
+    pcs = modes.project(u)
+    for step in (*np.argsort(abs(pcs.values[:, 0]))[-5:], -1):
+        np.testing.assert_allclose(modes.project(u[step]), pcs[step], atol=1e-4)
+    np.testing.assert_allclose(modes.project(u[-120:]), pcs[-120:], atol=1e-4)
+
+
+@pytest.mark.parametrize("mean", [280, 0])
+def test_a_warmer_model_is_accepted_and_keeps_its_warming(mean):
+    array = field(240, mean=mean)
+    modes = array.eof.fit(anomaly="monthly")
+    shift = modes.project((array + 3).assign_attrs(units="K")) - modes.pcs
+    expected = 3 * (modes.eofs * band_areas(array)).sum(["lat", "lon"]) / band_areas(array).sum()
+    np.testing.assert_allclose(shift - expected / modes.eigenvalues, 0, atol=1e-9)
 
 
 @pytest.mark.parametrize(

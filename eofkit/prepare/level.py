@@ -152,8 +152,12 @@ class _Excerpt:
         as_raw, as_anomalies = sizes(self.anomalies), sizes(self.values)
         if self.is_bounded and negative > (0.1 if as_raw > as_anomalies else 0.3):
             return True
+        # A few years of anomalies have a mean too, which later ones need not share.
+        weather = 4 if is_submonthly(self.preparation.samples) else 1
+        if self.climatology < 6 * self.chance / weather:
+            return False
         limit = 1.15 + 2.2 * self.metric.coherence / np.sqrt(self.count)
-        if self.metric.is_broad and as_raw > 3:
+        if self.metric.is_broad and as_anomalies < 3 < as_raw:
             limit = min(limit, 1.8)
         limit += 1.5 * self.chance
         as_anomalies = max(as_anomalies, self.count**-0.5)  # One calm map proves little.
@@ -169,7 +173,7 @@ class _Excerpt:
     def has_extra_climatology(self) -> bool:
         """Whether a fit with hardly any climatology has met values that have one."""
         metric = self.metric
-        if self.is_bounded or np.mean((self.removed / metric.deviations) ** 2) > 0.5 + self.chance:
+        if self.is_bounded or self.climatology > 0.5 + self.chance:
             return False
         # Amounts pile up at 0, where anomalies that came so near would have crossed it.
         scaled = (self.values / metric.deviations)[self.seen]
@@ -185,7 +189,8 @@ class _Excerpt:
             lasting = np.minimum((means / metric.deviations) ** 2, 9).mean(0) @ metric.shares
             if lasting > 0.2 + 3 * self.chance + 16 * len(means) / self.count:
                 return True
-        extreme = 7 * self.tail / (self.count / len(means)) ** 0.6
+        # An extreme, such as El Niño, can last for a season.
+        extreme = 7 * self.tail / max(self.count / len(means) / 3, 1) ** 0.8
         limit = ((0.3 if self.is_rate else 2) + 3 * self.chance + extreme) * (1 + 2 * self.chance)
         limit *= metric.coherence**1.5 * (6 if self.drifts else 1)
         # A climatology is everywhere, so the few cells of a storm must not decide.
@@ -207,6 +212,11 @@ class _Excerpt:
     @cached_property
     def values(self) -> np.ndarray:
         return self.anomalies + self.removed
+
+    @property
+    def climatology(self) -> float:
+        """The mean square of what was removed, in σ²."""
+        return float(np.mean((self.removed / self.metric.deviations)[self.seen] ** 2))
 
     @property
     def is_bounded(self) -> bool:
