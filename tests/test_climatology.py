@@ -54,6 +54,16 @@ def test_a_diurnal_climatology_is_saved_repeated_and_undone():
         modes.project(later)
 
 
+@pytest.mark.parametrize("days", [75, 800])
+def test_a_design_without_a_diurnal_cycle_is_refitted_as_it_was(monkeypatch, days):
+    array, _ = with_cycles(days, 4)
+    with monkeypatch.context() as format_1:
+        format_1.setattr("eofkit.prepare.baseline.times_of_day", lambda _: ())
+        format_1.setattr("eofkit.prepare.baseline._annual_terms", lambda _: (6, 0.0))
+        modes = array.eof.fit(anomaly="harmonic", n_modes=2)
+    np.testing.assert_allclose(modes.project(array, climatology="own"), modes.pcs, atol=1e-6)
+
+
 def test_members_share_a_diurnal_climatology():
     arrays, series = zip(*(with_cycles(730, 4, seed=seed) for seed in (1, 2)), strict=True)
     modes = xr.concat(arrays, "member").eof.fit(anomaly="harmonic", dim=("member", "time"))

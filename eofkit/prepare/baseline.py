@@ -136,6 +136,13 @@ class Design:
                 )
         return ""
 
+    def is_outdated(self, fitted: Samples) -> bool:
+        """Whether format 1 gave the `fitted` samples other harmonics than they would get now."""
+        if self.anomaly != "harmonic":
+            return False
+        terms, _ = _annual_terms(fitted.dated("anomaly"))
+        return (self.times_of_day, self.annual_terms) != (times_of_day(fitted), terms)
+
     def months_seen_once(self, samples: Samples) -> list[int]:
         """The calendar months whose climatology would rest on a single year of a single member."""
         if self.anomaly not in ("monthly", "harmonic"):

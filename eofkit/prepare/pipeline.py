@@ -56,9 +56,9 @@ class Recipe(NamedTuple):
     def design(self, samples: Samples, series: np.ndarray) -> Design:
         """The design, unless these samples cannot tell it from their anomalies."""
         design, like = Design.of(samples, self.anomaly, self.degree, series), self.like
-        if like is not None and not like.design.times_of_day:
-            if baseline.times_of_day(like.samples):  # That fit kept its diurnal cycle.
-                design = dataclasses.replace(design, times_of_day=())
+        if like is not None and like.design.is_outdated(like.samples):
+            terms = like.design.annual_terms
+            design = dataclasses.replace(design, times_of_day=(), annual_terms=terms, origin=0)
         # A fit of several years has kept the slow anomalies that one year's climatology would take.
         strictly = like is not None and not like.design.months_seen_once(like.samples)
         if problem := design.too_thin(samples, strictly=strictly):
