@@ -213,10 +213,18 @@ def _annual_terms(clock: Clock) -> tuple[int, float]:
 
 
 def annual_harmonics(samples: Samples, terms: int = 2 * HARMONICS, origin: float = 0) -> np.ndarray:
+    return _harmonics((_elapsed(samples) - origin) % 1, terms)
+
+
+def diurnal_harmonics(samples: Samples, terms: int) -> np.ndarray:
+    return _harmonics(_seconds(samples) / DAY, terms)
+
+
+def _harmonics(turns: np.ndarray, terms: int) -> np.ndarray:
     """A constant, the cosines and the sines. The `terms` are the first of sin φ, cos φ, sin 2φ…"""
-    phases = 2 * np.pi * np.outer((_elapsed(samples) - origin) % 1, np.arange(1, HARMONICS + 1))
+    phases = 2 * np.pi * np.outer(turns, np.arange(1, HARMONICS + 1))
     cosines, sines = np.cos(phases[:, : terms // 2]), np.sin(phases[:, : (terms + 1) // 2])
-    return np.column_stack([np.ones(len(samples)), cosines, sines])
+    return np.column_stack([np.ones(len(turns)), cosines, sines])
 
 
 def times_of_day(samples: Samples) -> tuple[int, ...]:

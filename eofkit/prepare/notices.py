@@ -82,9 +82,10 @@ def remnants(samples: Samples, anomaly: str | None, unstated: bool) -> Iterator[
     if not (unstated or anomaly == "monthly") or not baseline.is_submonthly(samples):
         return
     if times := baseline.times_of_day(samples):
-        # Noise has a share of about one over the number of days, and twice that is seldom seen.
-        if (chance := 2 * len(times) / len(samples)) < _MOST_CHANCE:
-            yield Remnant(_DIURNAL, baseline.diurnal_weights(samples, times), chance)
+        # Two harmonics hold most of the cycle, and cost far less than a vector for each hour.
+        # Noise has a share of one over the samples for each, and twice that is seldom seen.
+        if (chance := 2 * min(len(times), 5) / len(samples)) < _MOST_CHANCE:
+            yield Remnant(_DIURNAL, baseline.diurnal_harmonics(samples, 4), chance)
     if anomaly == "monthly":
         # Weather persists, so a month holds only a few independent values of a slope.
         months = len(np.unique(samples.dated("anomaly").month_counts))
