@@ -79,6 +79,13 @@ def test_cycles_that_are_left_in_are_named(given):
     assert not given(field(1461, SHAPE, freq="D")).eof.fit(anomaly="monthly").notes
 
 
+def test_a_sawtooth_is_seen_on_a_large_grid_too():
+    daily = with_cycles(730)[0]
+    wide = on_grid(np.tile(daily, (1, 8, 8)), freq="D")
+    with pytest.warns(EofkitWarning, match="sawtooth"):
+        wide.eof.fit(anomaly="monthly", n_modes=1)
+
+
 def test_an_index_of_daily_data_has_no_sawtooth(given):
     array, series = with_cycles(1461)
     found = given(array).eof.index("nam", lat=None, lon=None)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,31 +19,67 @@ _CELLS_DRAWN = 64
 _MOST_CHANCE = 0.7
 
 
-def annual_notice(anomalies: Matrix, weights: np.ndarray, samples: Samples) -> str:
-    """What to tell a user whose anomalies are mostly the annual cycle, or nothing."""
+def cycles_left(
+    weighted: Matrix, samples: Samples, fitted: np.ndarray, anomaly: str | None, unstated: bool
+) -> Iterator[str]:
+    """Notices for anomalies from the `fitted` vectors. To state "mean" is to keep the cycles."""
+    if unstated and (share := _annual_share(weighted, samples)):
+        yield (
+            f"{_ANNUAL} holds {share:.0%} of the variance, so the leading modes mostly show the "
+            f'seasons. {_remedy(samples)}, or pass anomaly="mean" to keep it.'
+        )
+    if not (unstated or anomaly == "monthly") or not baseline.is_submonthly(samples):
+        return
+    for name, vectors, chance in _fast_cycles(samples, anomaly):
+        if share := _share(weighted, _beyond(vectors, fitted), chance, 0.05):
+            yield (
+                f"{name} holds {share:.0%} of the variance, so a leading mode may only show "
+                f"that. {_remedy(samples)}."
+            )
+
+
+def _annual_share(weighted: Matrix, samples: Samples) -> float:
     clock = samples.clock
     if clock is None or clock.stamps is None or np.ptp(clock.elapsed) < 1.4:
-        return ""
+        return 0
     months = clock.months[samples.steps]
     indicators = months[:, None] == np.unique(months)
     unit = indicators / np.sqrt(indicators.sum(0))
     # Monthly means explain this much of pure noise, which would flag every short record.
-    chance = (unit.shape[1] - 1) / (len(unit) - 1)
-    if not 0 < chance < _MOST_CHANCE:
-        return ""
-    weighted = anomalies.scaled(weights)
+    return _share(weighted, unit, (unit.shape[1] - 1) / (len(unit) - 1), 0.25)
+
+
+def _fast_cycles(samples: Samples, anomaly: str | None) -> Iterator[tuple[str, np.ndarray, float]]:
+    """The name and vectors of each, and the share that weather alone may have along them."""
+    if times := baseline.times_of_day(samples):
+        # Two harmonics hold most of the cycle, and cost far less than a vector for each hour.
+        # Noise has a share of one over the samples for each, and twice that is seldom seen.
+        chance = 2 * min(len(times), 5) / len(samples)
+        yield _DIURNAL, baseline.diurnal_harmonics(samples, 4), chance
+    if anomaly == "monthly":
+        # Weather persists, so a month holds only a few independent values of a slope.
+        months = len(np.unique(samples.dated("anomaly").month_counts))
+        name = f"{_ANNUAL} within each month, a sawtooth,"
+        yield name, baseline.annual_harmonics(samples), 2 * baseline.HARMONICS / (3 * months)
+
+
+def _beyond(vectors: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """Orthonormal columns for the part of `vectors` that the `fitted` ones do not span."""
+    known, whole = time_basis(fitted), time_basis(np.hstack([fitted, vectors]))
+    return whole @ np.linalg.svd(known.T @ whole)[2][known.shape[1] :].T / np.sqrt(len(whole))
+
+
+def _share(weighted: Matrix, unit: np.ndarray, chance: float, least: float) -> float:
+    """Of the variance along `unit`, or 0 unless it exceeds `chance` by `least` of the rest."""
+    if not 0 < chance < _MOST_CHANCE or not unit.size:
+        return 0
     # A few cells clear most data without a full pass.
-    if anomalies.shape[1] > 16 * _CELLS_DRAWN and fits_in_memory(16 * len(unit) * _CELLS_DRAWN):
+    if weighted.shape[1] > 16 * _CELLS_DRAWN and fits_in_memory(16 * len(unit) * _CELLS_DRAWN):
         drawn = weighted.sketch(_CELLS_DRAWN)
-        if np.linalg.norm(unit.T @ drawn) ** 2 < 0.08 * _CELLS_DRAWN:
-            return ""
+        if np.linalg.norm(unit.T @ drawn) ** 2 < 0.32 * least * _CELLS_DRAWN:
+            return 0
     share = np.linalg.norm(weighted.tdot(unit)) ** 2 / weighted.column_squares().sum()
-    if (share - chance) / (1 - chance) <= 0.25:
-        return ""
-    return (
-        f"{_ANNUAL} holds {share:.0%} of the variance, so the leading modes mostly show the "
-        f'seasons. {_remedy(samples)}, or pass anomaly="mean" to keep it.'
-    )
+    return share if share - chance > least * (1 - chance) else 0
 
 
 def _remedy(samples: Samples) -> str:
@@ -53,42 +88,3 @@ def _remedy(samples: Samples) -> str:
         if Design.of(samples, anomaly, 0, np.empty((len(samples), 0))).too_thin(samples):
             return "Use a longer record, from which it can be removed"
     return f'Pass anomaly="{anomaly}" to remove it'
-
-
-class Remnant(NamedTuple):
-    """A cycle that a climatology leaves in sub-monthly data. The survey sums against it."""
-
-    name: str
-    vectors: np.ndarray  # For all the samples.
-    chance: float  # The share of the variance that weather alone may have along them.
-
-    def unit(self, used: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-        """Orthonormal columns for the part of the cycle that the `fitted` vectors do not span."""
-        known, whole = time_basis(fitted), time_basis(np.hstack([fitted, self.vectors[used]]))
-        beyond = np.linalg.svd(known.T @ whole)[2][known.shape[1] :]
-        return whole @ beyond.T / np.sqrt(len(whole))
-
-    def notice(self, share: float, samples: Samples) -> str:
-        if share - self.chance <= 0.05 * (1 - self.chance):
-            return ""
-        return (
-            f"{self.name} holds {share:.0%} of the variance, so a leading mode may only show "
-            f"that. {_remedy(samples)}."
-        )
-
-
-def remnants(samples: Samples, anomaly: str | None, unstated: bool) -> Iterator[Remnant]:
-    """Those to look for. A user who states "mean" keeps the cycles on purpose."""
-    if not (unstated or anomaly == "monthly") or not baseline.is_submonthly(samples):
-        return
-    if times := baseline.times_of_day(samples):
-        # Two harmonics hold most of the cycle, and cost far less than a vector for each hour.
-        # Noise has a share of one over the samples for each, and twice that is seldom seen.
-        if (chance := 2 * min(len(times), 5) / len(samples)) < _MOST_CHANCE:
-            yield Remnant(_DIURNAL, baseline.diurnal_harmonics(samples, 4), chance)
-    if anomaly == "monthly":
-        # Weather persists, so a month holds only a few independent values of a slope.
-        months = len(np.unique(samples.dated("anomaly").month_counts))
-        if (chance := 2 * baseline.HARMONICS / (3 * months)) < _MOST_CHANCE:
-            name = f"{_ANNUAL} within each month, a sawtooth,"
-            yield Remnant(name, baseline.annual_harmonics(samples), chance)

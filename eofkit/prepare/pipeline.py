@@ -179,8 +179,7 @@ def begin(data: Any, options: Options, *, raw_values: str = "") -> Iterator[Begu
     series = removed.series_at(samples)
     recipe = Recipe(options.anomaly, options.detrend, options.base, series)
     watch_cycle = unstated and not raw_values
-    remnants = list(notices.remnants(samples, options.anomaly, watch_cycle))
-    vectors = np.hstack([recipe.vectors(samples), *(remnant.vectors for remnant in remnants)])
+    vectors = recipe.vectors(samples)
     with serial_blas():
         first = surveyed(steps, vectors if steps is source else np.ones((len(steps.samples), 1)))
     with closing(first.raw):
@@ -188,9 +187,7 @@ def begin(data: Any, options: Options, *, raw_values: str = "") -> Iterator[Begu
         if fills:
             with serial_blas():
                 first, filling = _filled(first, steps, source.seasons, whole, vectors)
-        yield Begun(
-            first, source, layout, whole, options, recipe, removed, watch_cycle, remnants, filling
-        )
+        yield Begun(first, source, layout, whole, options, recipe, removed, watch_cycle, filling)
 
 
 class Filling(NamedTuple):
@@ -241,7 +238,6 @@ class Begun(NamedTuple):
     recipe: Recipe
     removed: known.Known
     watch_cycle: bool
-    remnants: list[notices.Remnant]
     filling: Filling | None
 
     @property
@@ -269,7 +265,7 @@ def _blanked(block: np.ndarray, rows: np.ndarray, columns: Any = True) -> np.nda
 
 
 def _second_pass(begun: Begun) -> Prepared:
-    first, source, layout, _, options, recipe, removed, watch_cycle, remnants, filling = begun
+    first, source, layout, _, options, recipe, removed, watch_cycle, filling = begun
     raw, found, means = first
     if filling is None:
         usable, notes = gaps.usable_columns(raw, found, source, layout.space, options.missing)
@@ -296,13 +292,8 @@ def _second_pass(begun: Begun) -> Prepared:
     deviations = rounding.deviations(anomalies)
     scale = scaling.cell_scales(deviations, areas, space, options)
     weights = np.sqrt(areas) / scale * (deviations > 0)
-    cycles = [notices.annual_notice(anomalies, weights, samples)] if watch_cycle else []
-    for remnant in remnants:
-        unit = remnant.unit(found.used, vectors).T
-        along = found.estimate(unit) - unit @ amplitudes @ patterns
-        share = np.linalg.norm(along * weights) ** 2 / (anomalies.column_squares() @ weights**2)
-        cycles.append(remnant.notice(share, samples))
-    for notice in filter(None, cycles):
+    weighted = anomalies.scaled(weights)
+    for notice in notices.cycles_left(weighted, samples, vectors, options.anomaly, watch_cycle):
         notes.append(notice)
         warn(notice)
     if design.months_seen_once(samples):
