@@ -92,7 +92,10 @@ class LevelCheck:
                 self.rows[rows], cells, np.nan_to_num(anomalies[at]), removed * seen[at], seen[at],
             )  # fmt: skip
             if problem := part.problem():
-                raise EofkitError(f"{problem} {self._remedy()}")
+                raise EofkitError(
+                    f"{problem} {self._remedy()} If these data are as you mean them, pass "
+                    "check=False."
+                )
 
     def _remedy(self) -> str:
         if self.preparation.design.anomaly is None:

@@ -178,11 +178,12 @@ class Coupled(Result):
     def predict_pcs(
         self,
         data: Maps,
-        climatology: str = FITTED,
+        climatology: str | None = FITTED,
         *,
         remove: Any = None,
         base: Any = FITTED,
         stamps: str | None = None,
+        check: bool = True,
     ) -> xr.DataArray:
         """The right field's PCs, by regression on those of `data`, which is like the left field.
 
@@ -190,21 +191,26 @@ class Coupled(Result):
         `Modes.project`.
         """
         self._pair("prediction")
-        pcs = self.left.project(data, climatology, remove=remove, base=base, stamps=stamps)
+        pcs = self.left.project(
+            data, climatology, remove=remove, base=base, stamps=stamps, check=check
+        )
         return analyses.predicted_pcs(self, pcs)
 
     def predict(
         self,
         data: Maps,
-        climatology: str = FITTED,
+        climatology: str | None = FITTED,
         *,
         anomalies: bool = False,
         remove: Any = None,
         base: Any = FITTED,
         stamps: str | None = None,
+        check: bool = True,
     ) -> Maps:
         """The right field that `predict_pcs` implies, with its climatology unless `anomalies`."""
-        pcs = self.predict_pcs(data, climatology, remove=remove, base=base, stamps=stamps)
+        pcs = self.predict_pcs(
+            data, climatology, remove=remove, base=base, stamps=stamps, check=check
+        )
         return self.right.reconstruct(pcs=pcs, anomalies=anomalies)
 
     def rotate(

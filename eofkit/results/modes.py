@@ -206,11 +206,12 @@ class Modes(Analyses, Result):
     def project(
         self,
         data: Maps,
-        climatology: str = FITTED,
+        climatology: str | None = FITTED,
         *,
         remove: Any = None,
         base: Any = FITTED,
         stamps: str | None = None,
+        check: bool = True,
     ) -> xr.DataArray:
         """The PCs of other data, after the same preparation.
 
@@ -221,18 +222,22 @@ class Modes(Analyses, Result):
         ----------
         data : Dataset or DataArray
             On the fitted grid, or one that contains it, in the same units.
-        climatology : {"fitted", "own"}
-            ``"own"`` refits the climatology and trend on `data`, as suits a model run.
+        climatology : {"fitted", "own", None}
+            ``"own"`` refits the climatology and trend on `data`, as suits a model run. None
+            subtracts no climatology, for data that are anomalies already.
         remove : DataArray or list, optional
             The time series that the fit removed, for the times of `data`.
         base : (int, int) or None, optional
             With ``"own"``, other base years than the fit's.
         stamps : {"start", "end"}, optional
             The end of its period at which each mean in `data` is stamped, if nothing else says.
+        check : bool
+            Whether to refuse data that look like anomalies when raw values were fitted, or the
+            reverse, or that lie far outside the fitted range.
         """
         self._require("project")
         samples, pcs = projection.project(
-            self._preparation, self._method, self._factors, data,
+            self._preparation, self._method, self._factors, data, check,
             climatology=climatology, remove=remove, base=base, stamps=stamps,
         )  # fmt: skip
         pcs = _like_input(pcs + self._preparation.pc_shift(self._factors.pcs), self._preparation)

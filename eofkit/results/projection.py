@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from eofkit.checks import check_switch
 from eofkit.errors import EofkitError, warn
 from eofkit.grid.samples import Samples
 from eofkit.linalg.matrix import PER_COLUMN, PER_MATRIX, PER_ROW, Matrix
@@ -27,14 +28,15 @@ _SEEN = (PER_MATRIX, PER_COLUMN, PER_ROW)  # What `_tally_gaps` gives for `_insp
 
 
 def project(
-    preparation: Preparation, method: Method, factors: Factors, data: Any, **how: Any
+    preparation: Preparation, method: Method, factors: Factors, data: Any, check: bool, **how: Any
 ) -> tuple[Samples, np.ndarray]:
     """The samples of `data` and their PCs, not yet shifted to the base years."""
+    check_switch("check", check)
 
     def use(new: Repeated) -> tuple[Samples, np.ndarray]:
         check_level: LevelCheck | Literal[False] = False
         is_centred = preparation.design.anomaly is not None
-        if how.get("climatology", FITTED) == FITTED and (is_centred or method.linear):
+        if check and how["climatology"] == FITTED and (is_centred or method.linear):
             patterns = factors.patterns if factors.lags is None else factors.patterns[:, 0]
             check_level = LevelCheck(preparation, patterns, new)
         if method.linear:
