@@ -19,6 +19,10 @@ from eofkit.linalg.tiles import spans
 HUBER = 1.345
 # The mean of min(z², HUBER²) for a standard Gaussian z.
 _CLIPPED_MEAN = 0.7102
+# E|z| / E z² for a standard Gaussian z.
+_MEAN_SIZE = 0.7979
+# A distribution's own tail ends where no value follows within this many of its scales.
+TAIL_REACH = 4
 # Elementwise work goes in strips of this many values, which stay in the core's own cache.
 _STRIP = 2**16
 
@@ -43,28 +47,65 @@ def row_step(
     scale: np.ndarray,
     weights: np.ndarray,
     loss: Loss,
+    prior: np.ndarray | None = None,
 ) -> Step:
-    """For the last `count` columns of `left`, whose weighted maps should be orthonormal."""
+    """For the last `count` columns of `left`, whose weighted maps should be orthonormal.
+
+    Once the cells that hold a mode are rejected, the others would give it any amplitude at all.
+    The `prior`, each mode's noise over its standard deviation, then draws it towards 0.
+    """
+    series = left[:, -count:, None]
     left, *by_column = _narrowed(matrix, left, right.T, scale, weights)
-    sums = matrix.fold(
+    gradients, normals = matrix.fold(
         partial(_along_rows, loss, count), [PER_ROW, PER_ROW], by_row=[left], by_column=by_column
     )
-    return _solved(*sums)
+    normals = unpacked(normals)
+    if prior is not None:
+        # The power leaves alone the modes that have kept most of their weight.
+        ridge = np.linalg.matrix_power(np.eye(count) - normals, 4) * np.outer(prior, prior)
+        gradients, normals = gradients - (ridge @ series)[..., 0], normals + ridge
+    return _solved(gradients, normals)
 
 
 def column_step(
-    matrix: Matrix, left: np.ndarray, right: np.ndarray, scale: np.ndarray, loss: Loss, exact: bool
+    matrix: Matrix,
+    left: np.ndarray,
+    right: np.ndarray,
+    scale: np.ndarray,
+    core: np.ndarray,
+    loss: Loss,
+    exact: bool,
 ) -> tuple[Step, np.ndarray]:
     """The step for all of `right`, and the robust sum of squares of each column's residuals.
 
+    The loss is in units of `scale`, and the squares are clipped in units of `core`.
     `left` is orthonormal, so the identity bounds the normal equations. Unless `exact`, it stands
     in for them, which is far cheaper and nearly as good where most weights are 1.
     """
-    left, *by_column = _narrowed(matrix, left, right.T, scale)
+    left, *by_column = _narrowed(matrix, left, right.T, scale, core)
     gradients, normals, squares = matrix.fold(
         partial(_down_columns, loss, exact), [PER_COLUMN] * 3, by_row=[left], by_column=by_column
     )
-    return _solved(gradients, normals), squares / _CLIPPED_MEAN
+    return _solved(gradients, unpacked(normals) if exact else None), squares / _CLIPPED_MEAN
+
+
+def size_weighted_scale(sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """From Σ|x| and Σx², a scale that is σ for a Gaussian, and that zeros do not lower."""
+    return _MEAN_SIZE * squares / np.maximum(sums, np.finfo(sums.dtype).tiny)
+
+
+def tail_scale(sizes: np.ndarray, least: np.ndarray | float) -> np.ndarray:
+    """For each row of `sizes`, a scale of at least `least` that covers its tail but no outliers.
+
+    This is a forward search: sizes join in ascending order while each is within reach of the
+    scale of those before it. A skewed tail carries the scale along, and gross errors stand apart.
+    """
+    sizes = np.sort(sizes).astype(float)
+    scales = size_weighted_scale(sizes.cumsum(-1), (sizes**2).cumsum(-1))
+    scales = np.maximum(scales, np.asarray(least)[..., None])
+    ends = np.ones(sizes.shape, bool)
+    ends[..., :-1] = sizes[..., 1:] > TAIL_REACH * scales[..., :-1]
+    return np.take_along_axis(scales, ends.argmax(-1)[..., None], -1)[..., 0]
 
 
 def less_product(matrix: Matrix, left: np.ndarray, right: np.ndarray) -> Matrix:
@@ -131,11 +172,12 @@ def _down_columns(
     left: np.ndarray,
     right: np.ndarray,
     scale: np.ndarray,
+    core: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
     gradients, squares = np.zeros(right.T.shape, block.dtype), np.zeros(len(right))
     trusts = np.empty(block.shape, block.dtype) if exact else None
     for rows, residuals, sizes in _strips(block, left, right):
-        clipped = np.minimum(sizes, HUBER * scale)
+        clipped = np.minimum(sizes, HUBER * core)
         squares += np.einsum("ij,ij->j", clipped, clipped)
         trust = _trust(sizes, scale, loss)
         residuals *= trust
@@ -148,9 +190,8 @@ def _down_columns(
 def _solved(gradients: np.ndarray, normals: np.ndarray | None) -> Step:
     change, size = gradients, gradients.shape[1]
     if normals is not None and size:
-        full = unpacked(normals)
         # A little damping, for lines in which hardly any value has a weight.
-        diagonal = np.einsum("ijj->ij", full)
+        diagonal = np.einsum("ijj->ij", normals)
         diagonal += 1e-6 * diagonal.max(1, keepdims=True) + 1e-30
-        change = np.linalg.solve(full, gradients[..., None])[..., 0]
+        change = np.linalg.solve(normals, gradients[..., None])[..., 0]
     return Step(change, np.einsum("ij,ij->i", change, gradients))

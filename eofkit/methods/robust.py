@@ -15,15 +15,28 @@ from typing import NamedTuple
 import numpy as np
 
 from eofkit.errors import EofkitError, warn
-from eofkit.linalg.matrix import PER_ROW, Matrix
+from eofkit.linalg.matrix import PER_COLUMN, PER_ROW, Matrix
 from eofkit.methods import lowrank
 from eofkit.methods.base import Extra, Factors, Method, Problem
-from eofkit.methods.reweighting import HUBER, Loss, column_step, less_product, row_step
+from eofkit.methods.reweighting import (
+    HUBER,
+    TAIL_REACH,
+    Loss,
+    column_step,
+    less_product,
+    row_step,
+    tail_scale,
+)
 from eofkit.settings import require_memory
 
 # Where each loss turns from a square to an absolute value, in residual scales.
 _CORNERS = {"huber": HUBER, "l1": 0.1}
 _TOO_MANY = 0.25
+# A Gaussian has 9% of its values in each flank and 20% in its peak.
+_SHORT_SIDE, _PEAKED = 0.02, 0.4
+_POOLED = 2**18
+# Below this share of its value, a cell's residual says more about its leverage than its noise.
+_LEAST_FREE = 0.15
 
 
 class _Fit(NamedTuple):
@@ -31,7 +44,8 @@ class _Fit(NamedTuple):
 
     left: np.ndarray
     right: np.ndarray
-    scale: np.ndarray
+    core: np.ndarray  # Huber's scale of each cell's residuals.
+    scale: np.ndarray  # The unit of the loss: `core`, widened for skewness and leverage.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,19 +96,20 @@ class Robust(Method):
         m = vectors.shape[1]
         with lowrank.Iteration(self.name, self.max_iter, self.tol) as steps:
             found = start = _robust_level(problem, vectors, steps)
-            least = np.maximum(_floor(problem, start.scale, 1e-4), _rounding(problem))
+            least = np.maximum(_floor(problem, start.core, 1e-4), _rounding(problem))
             while (wanted := min(problem.count, n - m) + m - len(found.right)) > 0:
                 found = self._alternate(
-                    problem, _with_modes(problem, found, wanted), m, least, steps
+                    problem, _with_modes(problem, found, wanted), start, least, steps
                 )
-                if np.mean(found.scale <= 2 * least) > 0.9:
+                if np.mean(found.core <= 2 * least) > 0.9:
                     break  # Where the fit is exact, there are no more modes.
-        left, right, scale = found
+        left, right, _, scale = found
         correction = np.linalg.pinv(design) @ left[:, :m] @ right[:m]
         matrix = less_product(matrix, design, correction).hold()
         patterns = _above_rounding(problem, right[m:])
         # The PCs are those that `project` gives, turned so as to be uncorrelated.
-        state = {"scale": scale, "spread": start.scale}
+        prior = self._prior(problem, np.linalg.norm(patterns * problem.weights, axis=1), scale)
+        state = {"scale": scale, "spread": start.scale, "prior": prior}
         series = self._regress(matrix, problem.weights, patterns, **state)
         series, patterns = _principal(series, patterns, problem.weights)
         limits = (self.threshold * scale).astype(matrix.dtype)
@@ -127,32 +142,58 @@ class Robust(Method):
     def _loss(self) -> Loss:
         return Loss(_CORNERS[self.loss], 2 * self.threshold if self.reject else None)
 
+    def _prior(self, problem: Problem, sizes: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """The noise of a cell over the size of each mode, of which `sizes` are singular values."""
+        noise = problem.anomalies.shape[0] * np.mean((scale * problem.weights) ** 2)
+        return np.sqrt(self._loss.corner / HUBER * noise / (sizes**2 + noise))
+
     def _alternate(
-        self, problem: Problem, start: _Fit, m: int, least: np.ndarray, steps: lowrank.Iteration
+        self,
+        problem: Problem,
+        start: _Fit,
+        level: _Fit,
+        least: np.ndarray,
+        steps: lowrank.Iteration,
     ) -> _Fit:
-        """Improve the fit and the scales. The first `m` columns of its left part are fixed."""
-        matrix, weights, (n, p) = problem.anomalies, problem.weights, problem.anomalies.shape
-        left, right, scale = start
+        """Improve the fit and the scales. `level` is the fit without modes."""
+        matrix, weights, n = problem.anomalies, problem.weights, len(start.left)
+        (left, right, core, scale), m = start, len(level.right)
         count, loss = left.shape[1] - m, self._loss
-        freedom = max((n - m - count) * (1 - count / p), 1)
+        freedom = max((n - m - count) * (1 - count / len(core)), 1)
         for _ in steps:
-            triangle, right[m:] = _orthonormal_maps(right[m:], weights)
-            left[:, m:] = left[:, m:] @ triangle
-            rows = row_step(matrix, left, right, count, scale, weights, loss)
+            series, maps = _principal(left[:, m:], right[m:], weights)
+            sizes = np.maximum(np.linalg.norm(maps * weights, axis=1), 1e-150)
+            maps /= sizes[:, None]
+            left[:, m:], right[m:] = series * sizes, maps
+            # The share of its own value that a cell's fit does not hold: 1 less its leverage.
+            free = np.maximum(1 - ((maps * weights) ** 2).sum(0), 1e-6)
+            prior = self._prior(problem, sizes, scale)
+            rows = row_step(matrix, left, right, count, scale, weights, loss, prior)
             left[:, m:] += rows.change
             left, triangle = np.linalg.qr(left)
             right = triangle @ right
-            columns, squares = column_step(matrix, left, right, scale, loss, loss.corner < HUBER)
+            columns, squares = column_step(
+                matrix, left, right, scale, core, loss, loss.corner < HUBER
+            )
             right += columns.change.T
-            before, scale = scale, np.maximum(np.sqrt(squares / freedom), least)
+            found = np.maximum(np.sqrt(squares / freedom), least)
             # A scale that fell faster than the fit improves would reject true extremes.
-            scale = np.maximum(scale, np.maximum(before / 2, _floor(problem, scale)))
+            core = np.maximum(found, np.maximum(core / 2, _floor(problem, found)))
+            # A value is judged by how well the other cells predict it, with its own cell's tail.
+            widened = level.scale * np.minimum(
+                core / level.core * np.maximum(_LEAST_FREE / free, 1), 1
+            )
+            before, scale = scale, np.maximum(widened, np.minimum(core, 2 * level.scale))
             size = np.sum((before * weights) ** 2)
-            fall = (rows.gain.sum() + columns.gain @ weights**2) / (n * size)
+            # The maps undo part of what the prior does, so only the net move of the fit counts.
+            within = left.T @ rows.change
+            net = np.sum((rows.change - left @ within) ** 2)
+            net += np.sum(((within @ maps + columns.change.T) * weights) ** 2)
+            fall = min(rows.gain.sum() + columns.gain @ weights**2, net) / (n * size)
             drift = np.sum(((scale - before) * weights) ** 2) / size
             if steps.converged(max(fall, drift / 10)):
                 break
-        return _Fit(left, right, scale)
+        return _Fit(left, right, core, scale)
 
     def _regress(
         self,
@@ -161,6 +202,7 @@ class Robust(Method):
         patterns: np.ndarray,
         scale: np.ndarray,
         spread: np.ndarray,
+        prior: np.ndarray | None = None,
     ) -> np.ndarray:
         """The robust regression of each map on `patterns`. `spread` is the anomalies' own scale."""
         triangle, basis = _orthonormal_maps(patterns, weights)
@@ -171,14 +213,18 @@ class Robust(Method):
             stages = (_plausible(matrix, spread), Loss(), 1e-2), (matrix, self._loss, steps.tol)
             for values, loss, aim in stages:
                 # Each map stops by itself, so its PCs do not depend on which others come with it.
-                moving = np.arange(len(series))
+                moving, last, pace = np.arange(len(series)), 0 * series, np.ones((len(series), 1))
                 for _ in steps:
                     step = row_step(
                         values.select(moving), series[moving], basis, len(basis), scale, weights,
-                        loss,
+                        loss, prior,
                     )  # fmt: skip
-                    series[moving] += step.change
-                    gain = step.gain - rounding * (series[moving] ** 2).sum(1)
+                    # The prior can throw a value in and out of rejection, so swings are damped.
+                    swing = (step.change * last[moving]).sum(1) < -0.5 * (last[moving] ** 2).sum(1)
+                    pace[moving[swing]] /= 2
+                    last[moving] = step.change
+                    series[moving] += pace[moving] * step.change
+                    gain = pace[moving, 0] * step.gain - rounding * (series[moving] ** 2).sum(1)
                     steps.converged(gain.max() / size)
                     if not len(moving := moving[gain > aim * size * loss.corner]):
                         break
@@ -207,19 +253,49 @@ def _robust_level(problem: Problem, vectors: np.ndarray, steps: lowrank.Iteratio
     scale = np.sqrt(matrix.column_squares() / n)
     scale = np.maximum(scale, _floor(problem, scale))
     for _ in steps:
-        step, squares = column_step(matrix, vectors, level, scale, Loss(), exact=True)
+        step, squares = column_step(matrix, vectors, level, scale, scale, Loss(), exact=True)
         level += step.change.T
         before, scale = scale, np.sqrt(squares / max(n - m, 1))
-        if np.mean((scale <= rounding)[problem.weights > 0]) > 0.9:
-            raise EofkitError(
-                'Most values of most cells are the same, so method="robust" sees all the others '
-                'as errors. Use method="eof", or "poisson" or "bernoulli" for rare events; and if '
-                "a huge value stands for missing data, mask it."
-            )
         scale = np.maximum(scale, np.maximum(_floor(problem, scale), rounding))
         if (scale > 0.9 * before).all() and (step.gain < 0.02 * n * before**2).all():
             break
-    return _Fit(vectors, level, scale)
+    residuals = less_product(matrix, vectors, level)
+    return _Fit(vectors, level, scale, _with_tails(problem, residuals, scale))
+
+
+def _with_tails(problem: Problem, residuals: Matrix, core: np.ndarray) -> np.ndarray:
+    """`core`, widened in skewed cells to cover their tails.
+
+    Wrong values make a tail too, so a cell counts as skewed by the shape of its bulk: that ends
+    early on one side, or is sharply peaked, as where many days are dry.
+    """
+    n, p = residuals.shape
+    shares = residuals.fold(_bulk_counts, PER_COLUMN, by_column=[core.astype(residuals.dtype)]) / n
+    skewed = (shares[:, :2].min(1) < _SHORT_SIDE) | (shares[:, 2] > _PEAKED)
+    if np.mean(skewed[problem.weights > 0]) < 0.1:
+        return core
+    sizes = residuals.map(np.abs).to_numpy()
+    # A dry cell's few other values may all be wrong, so the field says how large they can be.
+    some = sizes[:: 1 + n * p // _POOLED]
+    pooled = (some / problem.scale)[(some > core) & (problem.weights > 0)]
+    if len(apart := some[some > 100 * core]) == len(pooled) and np.ptp(apart) < 1e-3 * apart.max():
+        raise EofkitError(
+            'All values are one of two, so method="robust" cannot tell errors from data. Use '
+            'method="bernoulli" for rare events; and if a huge value stands for missing data, mask it.'
+        )
+    usual = tail_scale(pooled, np.median(pooled)) if len(pooled) else 0
+    scale, cells = core.copy(), np.flatnonzero(skewed & _varies(problem))
+    for part in np.array_split(cells, 1 + n * len(cells) // _POOLED):
+        scale[part] = tail_scale(sizes[:, part].T, np.maximum(usual * problem.scale, core)[part])
+    return scale
+
+
+def _bulk_counts(block: np.ndarray, core: np.ndarray) -> np.ndarray:
+    """For each column, the number of values in its lower flank, its upper flank and its peak."""
+    sizes = np.abs(block)
+    flanks = (sizes > HUBER * core) & (sizes < TAIL_REACH * core)
+    parts = flanks & (block < 0), flanks & (block > 0), sizes < core / 4
+    return np.stack([np.count_nonzero(part, axis=0) for part in parts], 1)
 
 
 def _with_modes(problem: Problem, fit: _Fit, most: int) -> _Fit:
@@ -234,7 +310,9 @@ def _with_modes(problem: Problem, fit: _Fit, most: int) -> _Fit:
     modes = dataclasses.replace(problem, anomalies=clipped, noise=0.0).leading(most)
     gaps = np.flatnonzero(modes.variances[:-1] > 2 * modes.variances[1:])
     modes = modes.take(slice(gaps[-1] + 1 if len(gaps) else None))
-    return _Fit(np.hstack([fit.left, modes.pcs]), np.vstack([fit.right, modes.patterns]), fit.scale)
+    return fit._replace(
+        left=np.hstack([fit.left, modes.pcs]), right=np.vstack([fit.right, modes.patterns])
+    )
 
 
 def _orthonormal_maps(maps: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

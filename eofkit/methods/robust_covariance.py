@@ -10,20 +10,32 @@ All of this is weighted SVDs and sums along rows, so no covariance matrix is eve
 from __future__ import annotations
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
 from eofkit.errors import EofkitError
-from eofkit.linalg.matrix import PER_ROW, Matrix
+from eofkit.linalg.matrix import PER_COLUMN, PER_ROW, Matrix
 from eofkit.linalg.svd import truncated_svd
 from eofkit.methods import lowrank
 from eofkit.methods.base import Extra, Factors, Method, Problem
-from eofkit.methods.reweighting import less_product
+from eofkit.methods.reweighting import less_product, tail_scale
 
 _MAD_TO_DEVIATION = 1.4826
 # Long maps have nearly equal lengths, and a slightly longer one is not grossly wrong.
 _LEAST_SPREAD = 0.05
 _FEWEST_SAMPLES = 8
+# The skewness, beyond its sampling error, from which a field's own tail is allowed for.
+_SKEWED = 0.3
+# The same for the mean size over the root mean square, which is 0.8 for a Gaussian.
+_PEAKED = 0.75
+
+
+class _Shape(NamedTuple):
+    """What is ordinary in a field."""
+
+    distinct: np.ndarray  # False for steps that all have the same map, as dry days do.
+    is_skewed: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,10 +75,10 @@ class RobustCovariance(Method):
             )
         remedy = "Raise the method's max_iter or threshold."
         with lowrank.Iteration(self.name, self.max_iter, 0.02, remedy) as steps:
-            residuals, lengths = _less_spatial_median(problem, vectors, steps)
+            residuals, lengths, distinct = _less_spatial_median(problem, vectors, steps)
             # With more modes, a step would stand out merely by not being in the fit.
             judged = min(problem.count, n // 4)
-            scores = _first_scores(problem, residuals, lengths, judged)
+            scores, shape = _first_scores(problem, residuals, lengths, distinct, judged)
             kept, seen = scores <= self.threshold, set()
             while True:
                 seen.add(kept.tobytes())
@@ -76,9 +88,10 @@ class RobustCovariance(Method):
                 residuals = less_product(problem.anomalies, vectors, correction)
                 clean = dataclasses.replace(problem, anomalies=residuals.select(kept).hold())
                 factors = clean.eofs()
-                pcs = residuals.dot(factors.linear_map(problem.weights))
-                lengths = _lengths(residuals, problem.weights)
-                scores = _outlyingness((pcs * np.sqrt(factors.variances))[:, :judged], lengths)
+                sizes = np.sqrt(factors.variances)
+                axes = (factors.patterns * problem.weights).T / sizes
+                lengths, amplitudes = _lengths(residuals, problem.weights, axes)
+                scores = _outlyingness(amplitudes[:, :judged], lengths, shape)
                 deviations = np.sqrt(clean.anomalies.column_squares() / (kept.sum() - 1))
                 del clean
                 # A set that has come up before is final: steps at the threshold can go in and out.
@@ -87,6 +100,7 @@ class RobustCovariance(Method):
                 if steps.converged(float(change)) or not next(iter(steps), 0):
                     break
                 kept = found
+        pcs = amplitudes / sizes
         pcs[kept] = factors.pcs
         extras = {
             "outlier": Extra(("sample",), ~kept, "Whether the step was set aside"),
@@ -99,13 +113,37 @@ class RobustCovariance(Method):
 
 
 def _first_scores(
-    problem: Problem, residuals: Matrix, lengths: np.ndarray, count: int
-) -> np.ndarray:
+    problem: Problem, residuals: Matrix, lengths: np.ndarray, distinct: np.ndarray, count: int
+) -> tuple[np.ndarray, _Shape]:
     """Outlyingness against the modes of the maps cut down to the median length."""
-    shrink = _capped(lengths)[:, None].astype(residuals.dtype)
+    shrink = _capped(lengths, distinct)[:, None].astype(residuals.dtype)
     matrix = residuals.map(np.multiply, by_row=[shrink]).hold()
     svd = truncated_svd(matrix, count, weights=problem.weights, seed=problem.seed)
-    return _outlyingness(svd.left * svd.values / shrink, lengths)
+    shape = _Shape(distinct, not distinct.all() or _is_skewed(matrix, problem.weights))
+    return _outlyingness(svd.left * svd.values / shrink, lengths, shape), shape
+
+
+def _is_skewed(matrix: Matrix, weights: np.ndarray) -> bool:
+    """Whether the typical cell is skewed, or peaked as a dry season leaves its anomalies.
+
+    The maps must be cut to length, so that wrong ones cannot make it so.
+    """
+    n = matrix.shape[0]
+    sizes = np.sqrt(matrix.column_squares() / n)
+    units = np.where(sizes > 0, sizes, 1).astype(matrix.dtype)
+    means, absolutes, cubes = (
+        matrix.fold(_moments, PER_COLUMN, by_column=[units])[weights > 0].T / n
+    )
+    skewness = (cubes - 3 * means + 2 * means**3) / np.maximum(1 - means**2, 1e-2) ** 1.5
+    is_peaked = np.median(absolutes) < _PEAKED - 0.2 / np.sqrt(n)
+    return bool(is_peaked or np.median(np.abs(skewness)) > _SKEWED + np.sqrt(6 / n))
+
+
+def _moments(block: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Σx, Σ|x| and Σx³ down each column, in its `units`."""
+    block = block / units
+    cubes = np.einsum("ij,ij,ij->j", block, block, block)
+    return np.stack([block.sum(0), np.abs(block).sum(0), cubes], 1)
 
 
 def _coefficients(matrix: Matrix, vectors: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -116,58 +154,91 @@ def _coefficients(matrix: Matrix, vectors: np.ndarray, weights: np.ndarray) -> n
     return matrix.tdot((np.linalg.pinv(vectors * roots[:, None]) * roots).T).T
 
 
-def _lengths(matrix: Matrix, weights: np.ndarray) -> np.ndarray:
-    size = weights.max()
-    squares = ((weights / size) ** 2).astype(matrix.dtype)
-    return size * np.sqrt(matrix.fold(_row_squares, PER_ROW, by_column=[squares]))
+def _lengths(
+    matrix: Matrix, weights: np.ndarray, axes: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The length of each weighted map, and its amplitudes along the columns of `axes`."""
+    size, axes = weights.max(), np.empty((len(weights), 0)) if axes is None else axes
+    unit = weights / size
+    thin = [np.ascontiguousarray(part, matrix.dtype) for part in (unit**2, axes * unit[:, None])]
+    squares, amplitudes = matrix.fold(_row_sums, [PER_ROW] * 2, by_column=thin)
+    return size * np.sqrt(squares), size * amplitudes
 
 
-def _row_squares(block: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return (block * block) @ weights
+def _row_sums(
+    block: np.ndarray, weights: np.ndarray, axes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    return (block * block) @ weights, block @ axes
 
 
-def _capped(lengths: np.ndarray) -> np.ndarray:
-    """The factors that cut maps down to the median length."""
-    typical = np.median(lengths)
-    if not typical > 1e-12 * lengths.max():
-        raise EofkitError(
-            "Over half of the maps are the same, so a robust method sees all the others as "
-            'errors. Use method="eof", or select the times at which the field varies.'
-        )
+def _capped(lengths: np.ndarray, distinct: np.ndarray) -> np.ndarray:
+    """The factors that cut maps down to the median length of the `distinct` ones."""
+    typical = np.median(lengths[distinct])
     return typical / np.maximum(lengths, typical)
 
 
 def _less_spatial_median(
     problem: Problem, vectors: np.ndarray, steps: lowrank.Iteration
-) -> tuple[Matrix, np.ndarray]:
-    """Residuals from a robust climatology and trend, by Weiszfeld's steps, and their lengths."""
+) -> tuple[Matrix, np.ndarray, np.ndarray]:
+    """Residuals from a robust climatology and trend, by Weiszfeld's steps, and their lengths.
+
+    If most maps are the same, the median is that map. The third result marks the others.
+    """
     residuals = problem.anomalies
-    lengths = _lengths(residuals, problem.weights)
+    lengths = _lengths(residuals, problem.weights)[0]
+    distinct = np.ones(len(lengths), bool)
+    rounding = 8 * np.finfo(residuals.dtype).eps * np.median(lengths)
     for _ in steps if vectors.size else ():
-        coefficients = _coefficients(problem.anomalies, vectors, _capped(lengths))
+        if np.median(lengths) <= rounding:
+            break
+        coefficients = _coefficients(problem.anomalies, vectors, _capped(lengths, distinct))
         residuals = less_product(problem.anomalies, vectors, coefficients)
-        before, lengths = lengths, _lengths(residuals, problem.weights)
+        before, lengths = lengths, _lengths(residuals, problem.weights)[0]
         if steps.converged(
             (np.abs(lengths - before) / np.maximum(before, np.median(before))).max()
         ):
             break
-    return residuals, lengths
+    if np.median(lengths) <= rounding:
+        distinct = lengths > 100 * rounding
+        if not distinct.any() or np.ptp(lengths[distinct]) < 1e-3 * lengths.max():
+            raise EofkitError(
+                "Over half of the maps are the same, and the others are equally far from them, so "
+                'errors cannot be told from data. Use method="eof"; and if a huge value stands for '
+                "missing data, mask it."
+            )
+    return residuals, lengths, distinct
 
 
-def _outlyingness(scores: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+def _outlyingness(scores: np.ndarray, lengths: np.ndarray, shape: _Shape) -> np.ndarray:
     """The larger z-score of each step's distances within the modes and from them."""
-    centred = scores - np.median(scores, axis=0)
+    sizes = np.abs(scores - np.median(scores, axis=0))
+    typical = np.median(lengths[shape.distinct])
     # Rounding is all that is left where the modes fit exactly, and that has no outliers.
-    least = 1e-2 * np.median(lengths)
-    spreads = _MAD_TO_DEVIATION * np.median(np.abs(centred), axis=0)
-    within = np.linalg.norm(centred / np.maximum(spreads, 1e-3 * least), axis=1)
+    least = 1e-2 * typical
+    spreads = np.maximum(_MAD_TO_DEVIATION * np.median(sizes[shape.distinct], axis=0), 1e-3 * least)
     beyond = np.sqrt(np.maximum(lengths**2 - (scores**2).sum(1), least**2))
-    return np.maximum(_z_scores(within), _z_scores(beyond))
+    if not shape.is_skewed:
+        return np.maximum(
+            _z_scores(np.linalg.norm(sizes / spreads, axis=1), shape), _z_scores(beyond, shape)
+        )
+    # A storm can fall anywhere, so in any direction a step may go as far as the lengths vary.
+    variation = _upper_spread(lengths[shape.distinct], least, True)
+    within = np.linalg.norm(sizes / tail_scale(sizes.T, np.maximum(spreads, variation)), axis=1)
+    excess = (beyond - np.median(beyond[shape.distinct])) / variation
+    return np.maximum(_z_scores(within, shape), np.minimum(_z_scores(beyond, shape), excess))
 
 
-def _z_scores(distances: np.ndarray) -> np.ndarray:
+def _z_scores(distances: np.ndarray, shape: _Shape) -> np.ndarray:
     roots = distances ** (2 / 3)  # Nearly Gaussian (Wilson and Hilferty, 1931).
-    centre = np.median(roots)
-    spread = _MAD_TO_DEVIATION * np.median(np.abs(roots - centre))
-    doubt = 1 + 20 / len(roots)  # The spread of a few values is often far too small.
-    return (roots - centre) / (doubt * max(spread, _LEAST_SPREAD * centre) or 1.0)
+    usual = roots[shape.distinct]
+    centre = np.median(usual)
+    spread = _upper_spread(usual, _LEAST_SPREAD * centre, shape.is_skewed)
+    doubt = 1 + 20 / len(usual)  # The spread of a few values is often far too small.
+    return (roots - centre) / (doubt * spread or 1.0)
+
+
+def _upper_spread(values: np.ndarray, least: float, is_skewed: bool) -> float:
+    """A robust scale of `values` about their median, which covers the upper tail if skewed."""
+    departures = values - np.median(values)
+    spread = max(_MAD_TO_DEVIATION * np.median(np.abs(departures)), least)
+    return float(tail_scale(np.maximum(departures, 0), spread) if is_skewed else spread)
