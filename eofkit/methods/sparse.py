@@ -6,7 +6,8 @@ With W the weighted anomalies, both forms put an L1 penalty on the p×k loadings
   the cells: ‖W − W B Aᵀ‖² + β‖B‖² + 2 Σ tⱼ‖bⱼ‖₁, with AᵀA = I.
 - Journée et al. (2010), "Generalized power method for sparse principal component analysis",
   regress the cells on the PCs: ‖W − Z Bᵀ‖² + 2 Σ tⱼ‖bⱼ‖₁, with ZᵀZ = I. This is the default, as
-  an orthogonal A pushes apart patterns that truly overlap.
+  an orthogonal A pushes apart patterns that truly overlap. With a fixed tⱼ for each mode, a strong
+  pattern would move to a weak mode's low one. So the penalty is Σ cⱼ‖bⱼ‖₁², and tⱼ = cⱼ‖bⱼ‖₁.
 
 Either depends on W only through a few time series. So accelerated proximal steps run on W's
 projection on a small basis of series, which grows until it holds those that the solution needs.
@@ -21,18 +22,23 @@ import numpy as np
 
 from eofkit.errors import EofkitError
 from eofkit.linalg.matrix import Matrix
-from eofkit.linalg.small import drawn_evenly, nearest_orthonormal
+from eofkit.linalg.small import nearest_orthonormal
 from eofkit.methods import lowrank
 from eofkit.methods.base import Extra, Factors, Method, Problem
 from eofkit.settings import require_memory
 
 # The size, in multiples of the number of modes, at which the basis is cut back.
 _MOST_BLOCKS = 8
-_STARTS, _START_CELLS = 10, 600
-# For how many steps the penalties of the default form follow the modes' peaks.
-_FOLLOWING = 300
+_STARTS = 10
+# The starts work on up to 2 to this power groups of cells.
+_SPLITS = 9
+# For how many steps the penalties follow the modes' peaks. That lowers no objective, so in the
+# long run it is chaotic, and rounding would choose the modes.
+_FOLLOWING = 15
 # A larger copy would need series correlated above 0.65: it is more likely a nested pattern.
 _LARGEST_COPY = 0.85
+# The share of a pattern that a copy of it must cover.
+_COVERED = 0.8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +83,8 @@ class Sparse(Method):
         n, p = problem.anomalies.shape
         rows = min(n, _MOST_BLOCKS * problem.count)
         require_memory(8 * p * (3 * rows + 8 * problem.count), 'method="sparse"')
-        start = problem.eofs()
+        # A seed of its own keeps even the solver's rounding from choosing among local optima.
+        start = dataclasses.replace(problem, seed=0).eofs()
         if not self.sparsity:
             return start
         root = np.sqrt(n - 1)
@@ -89,13 +96,16 @@ class Sparse(Method):
         shares = np.sqrt(problem.areas / problem.areas.max())
         with lowrank.Iteration(self.name, self.max_iter, self.tol) as steps:
             basis = _Basis.of(start.pcs / root, start.patterns * (root * weights))
-            rotation = _simplest_rotation(basis.maps, shares, self.sparsity, problem.seed)
+            rotation = _simplest_rotation(basis.maps, shares, self.sparsity)
             found = self._solve(matrix, basis, rotation, shares, steps)
         if empty := np.count_nonzero(~found.loadings.any(1)):
             raise EofkitError(
                 f"sparsity={self.sparsity} leaves {empty} of the {len(start)} modes with no cell "
                 "at all. Lower it, ask for fewer modes, or set per_mode=True."
             )
+        if self._adapts:
+            # The zeros begin at the stated share of each peak, wherever the penalties have drifted.
+            found = found._replace(penalties=self._penalties(found.pulls, shares))
         loadings = _without_copies(found, shares) if self.ridge is None else found.loadings
         zeros = (loadings == 0) @ shares**2 / (shares @ shares)
         extras = {"zero_fraction": Extra(("mode",), zeros, "Share of the area that is zero")}
@@ -121,7 +131,7 @@ class Sparse(Method):
             rotation = rotation * (basis.values / (basis.values**2 + self.ridge))
         loadings = rotation @ basis.maps
         pulls = self._targets(basis, basis.maps @ loadings.T).T @ basis.maps
-        found = _Solution(loadings, pulls, self._penalties(pulls, shares, np.full(count, np.inf)))
+        found = _Solution(loadings, pulls, self._penalties(pulls, shares))
         error, earlier = 0.1, np.empty((matrix.shape[0], 0))
         while True:
             found = self._descend(basis, found, shares, max(error / 10, self.tol / 2), steps)
@@ -158,12 +168,15 @@ class Sparse(Method):
             return nearest_orthonormal(scores)
         return basis.values[:, None] * nearest_orthonormal(basis.values[:, None] * scores)
 
-    def _penalties(self, pulls: np.ndarray, shares: np.ndarray, now: np.ndarray) -> np.ndarray:
-        """Those in force, but lowered for a mode that has weakened until it is nearly empty."""
+    def _penalties(
+        self, pulls: np.ndarray, shares: np.ndarray, now: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Those that `sparsity` asks for, or those in force `now`, lowered for near-empty modes."""
         peaks = np.abs(_divided(pulls, shares)).max(1)
-        if not self.per_mode:
-            return np.where(np.isinf(now), self.sparsity * peaks.max(), now)
-        return np.where(now > np.sqrt(self.sparsity) * peaks, self.sparsity * peaks, now)
+        if now is None:
+            return self.sparsity * (peaks if self.per_mode else np.full_like(peaks, peaks.max()))
+        is_high = self.per_mode & (now > np.sqrt(self.sparsity) * peaks)
+        return np.where(is_high, self.sparsity * peaks, now)
 
     def _descend(
         self,
@@ -174,7 +187,7 @@ class Sparse(Method):
         steps: lowrank.Iteration,
     ) -> _Solution:
         """Proximal gradient steps, with momentum that restarts when it points uphill."""
-        loadings, pulls, penalties = start
+        loadings, pulls, penalties, slopes = start
         # Single precision halves the time, and serves unless weak modes or `aim` need more.
         dtype: Any = np.float32 if aim * basis.values[len(loadings) - 1] ** 2 > 1e-6 else np.float64
         maps, loadings = basis.maps.astype(dtype), loadings.astype(dtype)
@@ -187,22 +200,23 @@ class Sparse(Method):
             targets = self._targets(basis, scores)
             if self.ridge is None:
                 new = targets.T.astype(dtype) @ maps
-                # Else a strong pattern moves to a weak mode's low penalty. But penalties that
-                # follow for ever can make the modes cycle.
-                if self.per_mode and steps.count <= _FOLLOWING:
-                    penalties = self.sparsity * np.abs(new * inverses).max(1)
-                    np.negative(np.outer(penalties, shares, out=high), out=low)
             else:
                 new = (targets - scores).T.astype(dtype) @ maps + ahead
+            if self._adapts:
+                penalties = self._adapted(np.abs(new * inverses), shares**2, penalties, slopes)
+                np.negative(np.outer(penalties, shares, out=high), out=low)
             new -= np.maximum(np.minimum(new, high), low)
             new /= curvature
+            if self._adapts and steps.count == _FOLLOWING:
+                slopes = _divided(penalties, np.abs(new) @ shares)
             gradient, motion, loadings = new - ahead, new - loadings, new
             sizes = np.linalg.norm(basis.values[:, None] * targets, axis=0)
             lengths = curvature * np.sqrt(np.einsum("kp,kp->k", gradient, gradient))
             steps.converged(float((lengths / sizes).max()))
             if steps.change <= aim or steps.count % 20 == 0:
                 pulls = targets.T @ basis.maps
-                before, penalties = penalties, self._penalties(pulls, shares, penalties)
+                before = penalties
+                penalties = before if self._adapts else self._penalties(pulls, shares, before)
                 if (penalties != before).any():
                     np.negative(np.outer(penalties, shares, out=high), out=low)
                 elif steps.change <= aim:
@@ -210,13 +224,28 @@ class Sparse(Method):
             run = run + 1 if np.vdot(gradient, motion) > 0 else 0
             motion *= run / (run + 3)
             ahead = np.add(motion, loadings, out=motion)
-        return _Solution(loadings.astype(float), pulls, penalties)
+        return _Solution(loadings.astype(float), pulls, penalties, slopes)
+
+    @property
+    def _adapts(self) -> bool:
+        return self.ridge is None and self.per_mode
+
+    def _adapted(
+        self, sizes: np.ndarray, areas: np.ndarray, now: np.ndarray, slopes: np.ndarray | None
+    ) -> np.ndarray:
+        """Penalties that follow the peaks of `sizes`, or a Newton step towards tⱼ = cⱼ‖bⱼ‖₁."""
+        peaks = sizes.max(1)
+        if slopes is None:
+            return self.sparsity * peaks
+        passes = (sizes >= np.minimum(now, peaks)[:, None]).astype(sizes.dtype)
+        return slopes * ((sizes * passes) @ areas) / (1 + slopes * (passes @ areas))
 
 
 class _Solution(NamedTuple):
     loadings: np.ndarray  # k×p: Bᵀ
     pulls: np.ndarray  # k×p: Zᵀ W, or (W A)ᵀ W. A penalty as large as its peak empties a mode.
     penalties: np.ndarray
+    slopes: np.ndarray | None = None  # The cⱼ, once they are fixed.
 
 
 class _Basis(NamedTuple):
@@ -243,20 +272,37 @@ class _Basis(NamedTuple):
         return self.of(self.series @ part, part.T @ self.maps)
 
 
-def _simplest_rotation(
-    maps: np.ndarray, shares: np.ndarray, sparsity: float, seed: int | None
-) -> np.ndarray:
+def _grouped(fields: np.ndarray, areas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The means and areas of groups of cells with like values in the k×p `fields`.
+
+    They are the leaves of a k-d tree, so unlike a sample they do not depend on the cells' order.
+    """
+    groups, cells = np.zeros(len(areas), int), np.arange(len(areas))
+
+    def means(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        sums = np.array([np.bincount(groups, row * weights) for row in values])
+        return _divided(sums, np.bincount(groups, weights))
+
+    squares = fields**2
+    energy = squares.sum(0) * areas
+    for _ in range(_SPLITS):
+        centres = means(fields, energy)
+        widest = (means(squares, energy) - centres**2).argmax(0)[groups]
+        groups = 2 * groups + (fields[widest, cells] > centres[widest, groups])
+    return means(fields, areas), np.bincount(groups, areas)
+
+
+def _simplest_rotation(maps: np.ndarray, shares: np.ndarray, sparsity: float) -> np.ndarray:
     """The rotation of `maps` with the least L1 norm that several starts reach.
 
     From one start, the overlaps of patterns are easily taken for the patterns.
     """
     count, fields = len(maps), _divided(maps, shares)
     sample, areas = fields, shares**2
-    if len(shares) > 2 * _START_CELLS:
-        sample = fields[:, drawn_evenly(np.einsum("kp,kp->p", maps, maps), _START_CELLS)]
-        areas = 1 / np.einsum("kp,kp->p", sample, sample)
+    if len(shares) > 2 * 2**_SPLITS:
+        sample, areas = _grouped(fields, areas)
     weighted = (sample * areas).T
-    starts = np.random.default_rng(seed).standard_normal((_STARTS, count, count))
+    starts = np.random.default_rng(0).standard_normal((_STARTS, count, count))
     # Half of the starts leave alone the modes beyond the widest gap, which are often noise.
     sizes = np.linalg.norm(maps, axis=1)
     strong = np.arange(count) <= np.argmax(np.append(sizes[:-1] / sizes[1:], 0))
@@ -282,11 +328,16 @@ def _without_copies(found: _Solution, shares: np.ndarray) -> np.ndarray:
     for i in np.argsort(-np.linalg.norm(pulls, axis=1)):
         own = pulls[i]
         passes = np.abs(own) > found.penalties[i] * shares
-        if (mass := np.abs(own) * shares * passes).any():
-            cells = drawn_evenly(mass, _START_CELLS)
-            low, high = np.quantile(pulls[:, cells] / own[cells], [0.2, 0.8], axis=1)
-            copies = np.maximum(low, 0) + np.minimum(high, 0)
-            pulls -= np.outer(np.where(np.abs(copies) < _LARGEST_COPY, copies, 0), own)
+        mass, ratios = (np.abs(own) * shares)[passes], pulls[:, passes] / own[passes]
+        leanings = np.sign(ratios) @ mass
+        for j in np.flatnonzero(np.abs(leanings) > (2 * _COVERED - 1) * mass.sum()):
+            # The largest copy that this share of the pattern holds: a weighted quantile.
+            sign = np.sign(leanings[j])
+            order = np.argsort(-sign * ratios[j])
+            running = np.cumsum(mass[order])
+            copy = np.interp(_COVERED * running[-1], running, ratios[j, order])
+            if abs(copy) < _LARGEST_COPY:
+                pulls[j] -= copy * own
     peaks = np.abs(_divided(np.stack([pulls, found.pulls]), shares)).max(-1)
     limits = np.outer(found.penalties * peaks[0] / peaks[1], shares)
     return np.where(np.abs(pulls) > limits, pulls, 0)
