@@ -34,7 +34,7 @@ _STARTS = 10
 _SPLITS = 9
 # For how many steps the penalties follow the modes' peaks. That lowers no objective, so in the
 # long run it is chaotic, and rounding would choose the modes.
-_FOLLOWING = 15
+_FOLLOWING = 10
 # A larger copy would need series correlated above 0.65: it is more likely a nested pattern.
 _LARGEST_COPY = 0.85
 # The share of a pattern that a copy of it must cover.
@@ -203,12 +203,12 @@ class Sparse(Method):
             else:
                 new = (targets - scores).T.astype(dtype) @ maps + ahead
             if self._adapts:
-                penalties = self._adapted(np.abs(new * inverses), shares**2, penalties, slopes)
+                penalties, slopes = _adapted(
+                    np.abs(new * inverses), shares**2, self.sparsity, penalties, slopes, steps.count
+                )
                 np.negative(np.outer(penalties, shares, out=high), out=low)
             new -= np.maximum(np.minimum(new, high), low)
             new /= curvature
-            if self._adapts and steps.count == _FOLLOWING:
-                slopes = _divided(penalties, np.abs(new) @ shares)
             gradient, motion, loadings = new - ahead, new - loadings, new
             sizes = np.linalg.norm(basis.values[:, None] * targets, axis=0)
             lengths = curvature * np.sqrt(np.einsum("kp,kp->k", gradient, gradient))
@@ -230,22 +230,12 @@ class Sparse(Method):
     def _adapts(self) -> bool:
         return self.ridge is None and self.per_mode
 
-    def _adapted(
-        self, sizes: np.ndarray, areas: np.ndarray, now: np.ndarray, slopes: np.ndarray | None
-    ) -> np.ndarray:
-        """Penalties that follow the peaks of `sizes`, or a Newton step towards tⱼ = cⱼ‖bⱼ‖₁."""
-        peaks = sizes.max(1)
-        if slopes is None:
-            return self.sparsity * peaks
-        passes = (sizes >= np.minimum(now, peaks)[:, None]).astype(sizes.dtype)
-        return slopes * ((sizes * passes) @ areas) / (1 + slopes * (passes @ areas))
-
 
 class _Solution(NamedTuple):
     loadings: np.ndarray  # k×p: Bᵀ
     pulls: np.ndarray  # k×p: Zᵀ W, or (W A)ᵀ W. A penalty as large as its peak empties a mode.
     penalties: np.ndarray
-    slopes: np.ndarray | None = None  # The cⱼ, once they are fixed.
+    slopes: np.ndarray | None = None  # Those of `_adapted`.
 
 
 class _Basis(NamedTuple):
@@ -270,6 +260,28 @@ class _Basis(NamedTuple):
         wanted = np.hstack([np.eye(len(self.maps), leading), self.series.T @ series])
         part = np.linalg.qr(wanted)[0]
         return self.of(self.series @ part, part.T @ self.maps)
+
+
+def _adapted(
+    sizes: np.ndarray,
+    areas: np.ndarray,
+    share: float,
+    now: np.ndarray,
+    slopes: np.ndarray | None,
+    step: int,
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The next penalties, and their slopes cⱼ over `share` once those are fixed.
+
+    The penalties are at first this share of the peaks of `sizes`, and then Newton's steps from
+    those in force `now` towards tⱼ = cⱼ‖bⱼ‖₁.
+    """
+    peaks = sizes.max(-1)
+    if slopes is None:
+        if step >= _FOLLOWING:
+            slopes = _divided(peaks, np.maximum(sizes - share * peaks[..., None], 0) @ areas)
+        return share * peaks, slopes
+    passes = (sizes >= np.minimum(now, peaks)[..., None]).astype(sizes.dtype)
+    return slopes * ((sizes * passes) @ areas) / (1 / share + slopes * (passes @ areas)), slopes
 
 
 def _grouped(fields: np.ndarray, areas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -309,10 +321,11 @@ def _simplest_rotation(maps: np.ndarray, shares: np.ndarray, sparsity: float) ->
     starts[::2] = np.where(np.outer(strong, strong), starts[::2], np.eye(count) + starts[::2] / 100)
     signs = np.sign(fields[np.arange(count), np.abs(fields).argmax(1)])  # Not the solver's own.
     rotations = nearest_orthonormal(starts) * signs
-    for share in np.geomspace(max(sparsity, 0.3), max(sparsity, 0.1), 40):
+    limits, slopes = np.zeros(()), None
+    for step, share in enumerate(np.geomspace(max(sparsity, 0.3), max(sparsity, 0.1), 40), 1):
         turned = rotations @ sample
-        limits = share * np.abs(turned).max(-1, keepdims=True)
-        turned -= np.maximum(np.minimum(turned, limits), -limits)
+        limits, slopes = _adapted(np.abs(turned), areas, share, limits, slopes, step)
+        turned -= np.maximum(np.minimum(turned, limits[..., None]), -limits[..., None])
         rotations = nearest_orthonormal(turned @ weighted)
     return rotations[(np.abs(rotations @ sample) @ areas).sum(1).argmin()]
 
