@@ -19,10 +19,6 @@ from eofkit.linalg.tiles import spans
 HUBER = 1.345
 # The mean of min(z², HUBER²) for a standard Gaussian z.
 _CLIPPED_MEAN = 0.7102
-# E|z| / E z² for a standard Gaussian z.
-_MEAN_SIZE = 0.7979
-# A distribution's own tail ends where no value follows within this many of its scales.
-TAIL_REACH = 4
 # Elementwise work goes in strips of this many values, which stay in the core's own cache.
 _STRIP = 2**16
 
@@ -87,25 +83,6 @@ def column_step(
         partial(_down_columns, loss, exact), [PER_COLUMN] * 3, by_row=[left], by_column=by_column
     )
     return _solved(gradients, unpacked(normals) if exact else None), squares / _CLIPPED_MEAN
-
-
-def size_weighted_scale(sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    """From Σ|x| and Σx², a scale that is σ for a Gaussian, and that zeros do not lower."""
-    return _MEAN_SIZE * squares / np.maximum(sums, np.finfo(sums.dtype).tiny)
-
-
-def tail_scale(sizes: np.ndarray, least: np.ndarray | float) -> np.ndarray:
-    """For each row of `sizes`, a scale of at least `least` that covers its tail but no outliers.
-
-    This is a forward search: sizes join in ascending order while each is within reach of the
-    scale of those before it. A skewed tail carries the scale along, and gross errors stand apart.
-    """
-    sizes = np.sort(sizes).astype(float)
-    scales = size_weighted_scale(sizes.cumsum(-1), (sizes**2).cumsum(-1))
-    scales = np.maximum(scales, np.asarray(least)[..., None])
-    ends = np.ones(sizes.shape, bool)
-    ends[..., :-1] = sizes[..., 1:] > TAIL_REACH * scales[..., :-1]
-    return np.take_along_axis(scales, ends.argmax(-1)[..., None], -1)[..., 0]
 
 
 def less_product(matrix: Matrix, left: np.ndarray, right: np.ndarray) -> Matrix:

@@ -2,9 +2,10 @@
 
 Huber (1964), "Robust estimation of a location parameter", applied to each value as by De la Torre
 and Black (2003), "A framework for robust subspace learning": minimise Σ a σ² ρ((X − D C − Z E)/σ),
-with σ each cell's robust residual scale. D holds the climatology and trend, which are fitted again
-because outliers spoil their least-squares fit. Reweighted regressions alternate between the PCs Z
-and the maps C and E, and each is one pass over the data.
+with σ each cell's robust residual scale, which covers its tail if it is skewed. D holds the
+climatology and trend, which are fitted again because outliers spoil their least-squares fit.
+Reweighted regressions alternate between the PCs Z and the maps C and E, and each is one pass over
+the data.
 """
 
 from __future__ import annotations
@@ -15,26 +16,16 @@ from typing import NamedTuple
 import numpy as np
 
 from eofkit.errors import EofkitError, warn
-from eofkit.linalg.matrix import PER_COLUMN, PER_ROW, Matrix
+from eofkit.linalg.matrix import PER_ROW, Matrix
 from eofkit.methods import lowrank
 from eofkit.methods.base import Extra, Factors, Method, Problem
-from eofkit.methods.reweighting import (
-    HUBER,
-    TAIL_REACH,
-    Loss,
-    column_step,
-    less_product,
-    row_step,
-    tail_scale,
-)
+from eofkit.methods.reweighting import HUBER, Loss, column_step, less_product, row_step
+from eofkit.methods.tails import cell_scales
 from eofkit.settings import require_memory
 
 # Where each loss turns from a square to an absolute value, in residual scales.
 _CORNERS = {"huber": HUBER, "l1": 0.1}
 _TOO_MANY = 0.25
-# A Gaussian has 9% of its values in each flank and 20% in its peak.
-_SHORT_SIDE, _PEAKED = 0.02, 0.4
-_POOLED = 2**18
 # Below this share of its value, a cell's residual says more about its leverage than its noise.
 _LEAST_FREE = 0.15
 
@@ -179,10 +170,9 @@ class Robust(Method):
             found = np.maximum(np.sqrt(squares / freedom), least)
             # A scale that fell faster than the fit improves would reject true extremes.
             core = np.maximum(found, np.maximum(core / 2, _floor(problem, found)))
-            # A value is judged by how well the other cells predict it, with its own cell's tail.
-            widened = level.scale * np.minimum(
-                core / level.core * np.maximum(_LEAST_FREE / free, 1), 1
-            )
+            # A cell that has a mode to itself always fits, so what the others miss of it counts.
+            unexplained = core / level.core * np.maximum(_LEAST_FREE / free, 1)
+            widened = level.scale * np.minimum(unexplained, 1)
             before, scale = scale, np.maximum(widened, np.minimum(core, 2 * level.scale))
             size = np.sum((before * weights) ** 2)
             # The maps undo part of what the prior does, so only the net move of the fit counts.
@@ -260,42 +250,7 @@ def _robust_level(problem: Problem, vectors: np.ndarray, steps: lowrank.Iteratio
         if (scale > 0.9 * before).all() and (step.gain < 0.02 * n * before**2).all():
             break
     residuals = less_product(matrix, vectors, level)
-    return _Fit(vectors, level, scale, _with_tails(problem, residuals, scale))
-
-
-def _with_tails(problem: Problem, residuals: Matrix, core: np.ndarray) -> np.ndarray:
-    """`core`, widened in skewed cells to cover their tails.
-
-    Wrong values make a tail too, so a cell counts as skewed by the shape of its bulk: that ends
-    early on one side, or is sharply peaked, as where many days are dry.
-    """
-    n, p = residuals.shape
-    shares = residuals.fold(_bulk_counts, PER_COLUMN, by_column=[core.astype(residuals.dtype)]) / n
-    skewed = (shares[:, :2].min(1) < _SHORT_SIDE) | (shares[:, 2] > _PEAKED)
-    if np.mean(skewed[problem.weights > 0]) < 0.1:
-        return core
-    sizes = residuals.map(np.abs).to_numpy()
-    # A dry cell's few other values may all be wrong, so the field says how large they can be.
-    some = sizes[:: 1 + n * p // _POOLED]
-    pooled = (some / problem.scale)[(some > core) & (problem.weights > 0)]
-    if len(apart := some[some > 100 * core]) == len(pooled) and np.ptp(apart) < 1e-3 * apart.max():
-        raise EofkitError(
-            'All values are one of two, so method="robust" cannot tell errors from data. Use '
-            'method="bernoulli" for rare events; and if a huge value stands for missing data, mask it.'
-        )
-    usual = tail_scale(pooled, np.median(pooled)) if len(pooled) else 0
-    scale, cells = core.copy(), np.flatnonzero(skewed & _varies(problem))
-    for part in np.array_split(cells, 1 + n * len(cells) // _POOLED):
-        scale[part] = tail_scale(sizes[:, part].T, np.maximum(usual * problem.scale, core)[part])
-    return scale
-
-
-def _bulk_counts(block: np.ndarray, core: np.ndarray) -> np.ndarray:
-    """For each column, the number of values in its lower flank, its upper flank and its peak."""
-    sizes = np.abs(block)
-    flanks = (sizes > HUBER * core) & (sizes < TAIL_REACH * core)
-    parts = flanks & (block < 0), flanks & (block > 0), sizes < core / 4
-    return np.stack([np.count_nonzero(part, axis=0) for part in parts], 1)
+    return _Fit(vectors, level, scale, cell_scales(problem, residuals, scale))
 
 
 def _with_modes(problem: Problem, fit: _Fit, most: int) -> _Fit:

@@ -15,20 +15,17 @@ from typing import NamedTuple
 import numpy as np
 
 from eofkit.errors import EofkitError
-from eofkit.linalg.matrix import PER_COLUMN, PER_ROW, Matrix
+from eofkit.linalg.matrix import PER_ROW, Matrix
 from eofkit.linalg.svd import truncated_svd
 from eofkit.methods import lowrank
 from eofkit.methods.base import Extra, Factors, Method, Problem
-from eofkit.methods.reweighting import less_product, tail_scale
+from eofkit.methods.reweighting import less_product
+from eofkit.methods.tails import are_maps_skewed, tail_scale
 
 _MAD_TO_DEVIATION = 1.4826
 # Long maps have nearly equal lengths, and a slightly longer one is not grossly wrong.
 _LEAST_SPREAD = 0.05
 _FEWEST_SAMPLES = 8
-# The skewness, beyond its sampling error, from which a field's own tail is allowed for.
-_SKEWED = 0.3
-# The same for the mean size over the root mean square, which is 0.8 for a Gaussian.
-_PEAKED = 0.75
 
 
 class _Shape(NamedTuple):
@@ -119,31 +116,9 @@ def _first_scores(
     shrink = _capped(lengths, distinct)[:, None].astype(residuals.dtype)
     matrix = residuals.map(np.multiply, by_row=[shrink]).hold()
     svd = truncated_svd(matrix, count, weights=problem.weights, seed=problem.seed)
-    shape = _Shape(distinct, not distinct.all() or _is_skewed(matrix, problem.weights))
+    is_skewed = not distinct.all() or are_maps_skewed(matrix, lengths, problem.weights)
+    shape = _Shape(distinct, is_skewed)
     return _outlyingness(svd.left * svd.values / shrink, lengths, shape), shape
-
-
-def _is_skewed(matrix: Matrix, weights: np.ndarray) -> bool:
-    """Whether the typical cell is skewed, or peaked as a dry season leaves its anomalies.
-
-    The maps must be cut to length, so that wrong ones cannot make it so.
-    """
-    n = matrix.shape[0]
-    sizes = np.sqrt(matrix.column_squares() / n)
-    units = np.where(sizes > 0, sizes, 1).astype(matrix.dtype)
-    means, absolutes, cubes = (
-        matrix.fold(_moments, PER_COLUMN, by_column=[units])[weights > 0].T / n
-    )
-    skewness = (cubes - 3 * means + 2 * means**3) / np.maximum(1 - means**2, 1e-2) ** 1.5
-    is_peaked = np.median(absolutes) < _PEAKED - 0.2 / np.sqrt(n)
-    return bool(is_peaked or np.median(np.abs(skewness)) > _SKEWED + np.sqrt(6 / n))
-
-
-def _moments(block: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """Σx, Σ|x| and Σx³ down each column, in its `units`."""
-    block = block / units
-    cubes = np.einsum("ij,ij,ij->j", block, block, block)
-    return np.stack([block.sum(0), np.abs(block).sum(0), cubes], 1)
 
 
 def _coefficients(matrix: Matrix, vectors: np.ndarray, weights: np.ndarray) -> np.ndarray:
