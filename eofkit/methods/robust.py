@@ -28,6 +28,8 @@ _CORNERS = {"huber": HUBER, "l1": 0.1}
 _TOO_MANY = 0.25
 # Below this share of its value, a cell's residual says more about its leverage than its noise.
 _LEAST_FREE = 0.15
+# Where most values are equal, as on dry days, their scale ends at this many roundings.
+_TIED = 32
 
 
 class _Fit(NamedTuple):
@@ -150,6 +152,7 @@ class Robust(Method):
         matrix, weights, n = problem.anomalies, problem.weights, len(start.left)
         (left, right, core, scale), m = start, len(level.right)
         count, loss = left.shape[1] - m, self._loss
+        tied = np.where(level.core <= _TIED * least, level.core, 0)
         freedom = max((n - m - count) * (1 - count / len(core)), 1)
         for _ in steps:
             series, maps = _principal(left[:, m:], right[m:], weights)
@@ -171,7 +174,7 @@ class Robust(Method):
             # A scale that fell faster than the fit improves would reject true extremes.
             core = np.maximum(found, np.maximum(core / 2, _floor(problem, found)))
             # A cell that has a mode to itself always fits, so what the others miss of it counts.
-            unexplained = core / level.core * np.maximum(_LEAST_FREE / free, 1)
+            unexplained = np.maximum(core, tied) / level.core * np.maximum(_LEAST_FREE / free, 1)
             widened = level.scale * np.minimum(unexplained, 1)
             before, scale = scale, np.maximum(widened, np.minimum(core, 2 * level.scale))
             size = np.sum((before * weights) ** 2)
@@ -239,7 +242,7 @@ def _floor(problem: Problem, scale: np.ndarray, share: float = 0.02) -> np.ndarr
 def _robust_level(problem: Problem, vectors: np.ndarray, steps: lowrank.Iteration) -> _Fit:
     """Huber's regression of each cell on `vectors`, with its scale."""
     matrix, (n, m) = problem.anomalies, vectors.shape
-    level, rounding = np.zeros((m, matrix.shape[1])), _rounding(problem)
+    level, rounding = np.zeros((m, matrix.shape[1])), _TIED * _rounding(problem)
     scale = np.sqrt(matrix.column_squares() / n)
     scale = np.maximum(scale, _floor(problem, scale))
     for _ in steps:

@@ -161,17 +161,17 @@ def _less_spatial_median(
     """
     residuals = problem.anomalies
     lengths = _lengths(residuals, problem.weights)[0]
-    distinct = np.ones(len(lengths), bool)
-    rounding = 8 * np.finfo(residuals.dtype).eps * np.median(lengths)
-    for _ in steps if vectors.size else ():
-        if np.median(lengths) <= rounding:
-            break
-        coefficients = _coefficients(problem.anomalies, vectors, _capped(lengths, distinct))
+    distinct, first = np.ones(len(lengths), bool), np.median(lengths)
+    rounding = max(32 * np.finfo(residuals.dtype).eps, 1e-11) * first
+    for _ in steps if vectors.size and first else ():
+        before = np.maximum(lengths, rounding)
+        # Plain steps would only creep towards a map that most samples share.
+        trust = _capped(before, distinct) ** (2 if np.median(before) < first / 10 else 1)
+        coefficients = _coefficients(problem.anomalies, vectors, trust)
         residuals = less_product(problem.anomalies, vectors, coefficients)
-        before, lengths = lengths, _lengths(residuals, problem.weights)[0]
-        if steps.converged(
-            (np.abs(lengths - before) / np.maximum(before, np.median(before))).max()
-        ):
+        lengths = _lengths(residuals, problem.weights)[0]
+        least = max(np.median(before), 100 * rounding)
+        if steps.converged((np.abs(lengths - before) / np.maximum(before, least)).max()):
             break
     if np.median(lengths) <= rounding:
         distinct = lengths > 100 * rounding
@@ -199,8 +199,10 @@ def _outlyingness(scores: np.ndarray, lengths: np.ndarray, shape: _Shape) -> np.
     # A storm can fall anywhere, so in any direction a step may go as far as the lengths vary.
     variation = _upper_spread(lengths[shape.distinct], least, True)
     within = np.linalg.norm(sizes / tail_scale(sizes.T, np.maximum(spreads, variation)), axis=1)
-    excess = (beyond - np.median(beyond[shape.distinct])) / variation
-    return np.maximum(_z_scores(within, shape), np.minimum(_z_scores(beyond, shape), excess))
+    return np.maximum(*(
+        np.minimum(_z_scores(distances, shape), distances - np.median(distances[shape.distinct]))
+        for distances in (within, beyond / variation)
+    ))  # fmt: skip
 
 
 def _z_scores(distances: np.ndarray, shape: _Shape) -> np.ndarray:
