@@ -280,8 +280,14 @@ def _adapted(
         if step >= _FOLLOWING:
             slopes = _divided(peaks, np.maximum(sizes - share * peaks[..., None], 0) @ areas)
         return share * peaks, slopes
-    passes = (sizes >= np.minimum(now, peaks)[..., None]).astype(sizes.dtype)
-    return slopes * ((sizes * passes) @ areas) / (1 / share + slopes * (passes @ areas)), slopes
+    before = np.zeros(())
+    for _ in range(10):
+        passes = (sizes >= np.minimum(now, peaks)[..., None]).astype(sizes.dtype)
+        # A step is exact if the same cells pass after it.
+        if (np.abs((area := passes @ areas) - before) <= area / 50).all():
+            break
+        now, before = slopes * ((sizes * passes) @ areas) / (1 / share + slopes * area), area
+    return now, slopes
 
 
 def _grouped(fields: np.ndarray, areas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
