@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from planted import field
+from planted import field, lapack
 from sources import WAVES, angle, gridded, rows, waves
 
 import eofkit
@@ -23,6 +24,33 @@ def with_wrong_steps(kind, size, seed=0):
     shapes = {"noise": (6, 512), "one pattern": (1, 512), "offset": (1, 1)}
     values[wrong] += size * (1 + abs(rng.standard_normal(shapes[kind])))
     return gridded(values), signal, wrong
+
+
+def stations(values):
+    time = xr.date_range("2000", periods=len(values))
+    return xr.DataArray(values, {"time": time}, ("time", "station"), "rain")
+
+
+def rain(count, dry, seed=0):
+    """1,000 days at `count` stations, each of which is dry on this share of them."""
+    rng = np.random.default_rng(seed)
+    return rng.gamma(0.7, 8, (1000, count)) * (rng.random((1000, count)) > dry)
+
+
+def outliers(modes, data):
+    """Whether each value was set aside, by either method."""
+    found = modes.extras.outliers != 0 if "outliers" in modes.extras else modes.extras.outlier
+    return found.broadcast_like(data).transpose(*data.dims).values
+
+
+BOTH = pytest.mark.parametrize("method", ["robust", "robust_covariance"])
+SKEWED = {
+    "wet": rain(5, 0),
+    "showery": rain(5, 0.6),
+    "dry everywhere on most days": rain(4, 0.95).astype("float32"),
+    "one station": rain(1, 0.3),
+    "among Gaussian cells": np.c_[rain(3, 0.5), np.random.default_rng(1).normal(size=(1000, 6))],
+}
 
 
 @pytest.mark.parametrize(
@@ -80,10 +108,58 @@ def test_a_true_extreme_event_keeps_its_size():
     assert abs(rows(modes.reconstruct())[7] - values[7]).mean() < 0.5
 
 
-def test_a_field_that_is_nearly_always_zero_is_refused():
-    rain = np.random.default_rng(0).exponential(size=(120, 512))
-    with pytest.raises(EofkitError, match="Most values"):
-        gridded(rain * (rain > 2.5)).eof.fit(method="robust", n_modes=2)
+@BOTH
+@pytest.mark.parametrize("n_modes", [1, 2])
+@pytest.mark.parametrize("kind", SKEWED)
+def test_honest_rain_is_kept_and_has_the_classical_variances(kind, n_modes, method):
+    data = stations(SKEWED[kind])
+    truth = lapack(data, np.ones(data.shape[1]), n_modes)
+    modes = data.eof.fit(method=method, n_modes=len(truth.eigenvalues), anomaly="mean")
+    assert outliers(modes, data).mean() < 0.01
+    np.testing.assert_allclose(modes.eigenvalues, truth.eigenvalues, rtol=0.25)
+    assert modes.reconstruct().max() < 1.1 * data.max()
+
+
+@BOTH
+@pytest.mark.parametrize("dry", [0, 0.6, 0.9])
+def test_gross_errors_are_told_from_heavy_rain_in_memory_and_in_chunks(dry, method):
+    clean, rng = rain(5, dry), np.random.default_rng(1)
+    wrong = rng.random(clean.shape) < 0.01
+    data = stations(clean + wrong * rng.uniform(300, 600, clean.shape))
+    modes, lazy = (
+        each.eof.fit(method=method, n_modes=2) for each in (data, data.chunk(time=300, station=2))
+    )
+    found = outliers(modes, data)
+    assert found[wrong].all()
+    assert found[~wrong.any(1)].mean() < 0.005
+    assert modes.total_variance == pytest.approx(lapack(clean).spectrum.sum() / 5, rel=0.2)
+    np.testing.assert_allclose(lazy.eigenvalues, modes.eigenvalues, rtol=1e-6)
+
+
+def test_many_errors_of_one_sign_do_not_pass_for_a_skewed_tail():
+    values, rng = waves()[0], np.random.default_rng(1)
+    wrong = rng.random(values.shape) < 0.12
+    data = gridded(values + wrong * rng.uniform(30, 60, values.shape))
+    modes = data.eof.fit(method="robust", n_modes=3, anomaly="mean")
+    assert angle(modes) < 5
+    assert np.mean((rows(modes.extras.outliers) != 0) != wrong) < 1e-3
+
+
+@BOTH
+@pytest.mark.parametrize("name", ["pr", "prsn"])
+def test_real_daily_rain_and_snow_are_kept(shared, name, method):
+    data = eofkit.open_dataset(shared / "grids" / "stations_era5_cancities.nc")[name].load()
+    for n_modes in (1, 2, 4):
+        modes = data.eof.fit(method=method, n_modes=n_modes)
+        classical = data.eof.fit(n_modes=n_modes)
+        assert data.values[outliers(modes, data)].sum() < 0.1 * data.sum()
+        assert 0.75 < modes.total_variance / classical.total_variance < 1.05
+
+
+@BOTH
+def test_a_field_of_rare_equal_spikes_is_refused(method):
+    with pytest.raises(EofkitError, match="errors (cannot be told )?from data"):
+        stations(5.0 * (np.arange(600).reshape(-1, 3) % 31 == 0)).eof.fit(method=method, n_modes=1)
 
 
 def test_too_little_memory_is_refused_with_the_amount_needed():

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
-from planted import assert_same_modes, field, on_grid
+from planted import assert_same_modes, field, on_grid, smooth_values
 from sources import X, Y, gridded, rows, worst_match
 
+import eofkit
 from eofkit import EofkitError, EofkitWarning
 from eofkit.methods import Sparse
 
@@ -57,6 +59,42 @@ def test_patterns_whose_series_are_correlated_are_recovered(link, n_modes):
     modes = data.eof.fit(method="sparse", n_modes=n_modes)
     assert worst_match(rows(modes.eofs)[:2], truth) >= 0.97
     assert worst_match(modes.pcs.T[:2], series.T) >= 0.97
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_spare_modes_neither_split_a_pattern_nor_cost_it_its_zeros(seed):
+    truth, rng = blobs(10, 20), np.random.default_rng(seed)
+    series = rng.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], 300)
+    data = gridded(series @ truth + 0.3 * rng.standard_normal((300, 512)))
+    found = rows(data.eof.fit(method="sparse").eofs)[:2]
+    assert worst_match(found, truth) >= 0.97
+    np.testing.assert_allclose((found == 0).mean(1), (truth < 0.15).mean(1), atol=0.03)
+
+
+def assert_any_arrangement_agrees(data, **options):
+    time, lat, lon = data.dims
+    shuffled = data[:, :, np.random.default_rng(0).permutation(data.shape[2])]
+    first = data.eof.fit(method="sparse", **options)
+    others = (
+        data,
+        data[:, ::-1],
+        shuffled.transpose(time, lon, lat),
+        data.chunk({time: 50, lon: 17}),
+    )
+    for seed, other in enumerate(others, 1):
+        modes = other.eof.fit(method="sparse", seed=seed, **options)
+        np.testing.assert_allclose(modes.variance_fraction, first.variance_fraction, atol=1e-4)
+        assert xr.corr(modes.pcs, first.pcs, time).min() > 0.9999
+
+
+@pytest.mark.parametrize("shape", [(12, 24), (30, 60)])
+def test_the_seed_the_order_of_cells_and_the_chunks_do_not_matter(shape):
+    assert_any_arrangement_agrees(on_grid(smooth_values(80, shape, 1.5).astype("float32")))
+
+
+def test_nor_do_they_matter_for_real_sea_ice(shared):
+    ice = eofkit.open_dataset(shared / "grids" / "era5_packed_int16_siconc.nc").siconc
+    assert_any_arrangement_agrees(ice[:, ::2, ::2].load(), anomaly="monthly")
 
 
 def test_the_elastic_net_recovers_moderately_overlapping_patterns():
