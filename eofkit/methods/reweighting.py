@@ -43,28 +43,46 @@ def row_step(
     scale: np.ndarray,
     weights: np.ndarray,
     loss: Loss,
+    prior: np.ndarray | None = None,
 ) -> Step:
-    """For the last `count` columns of `left`, whose weighted maps should be orthonormal."""
+    """For the last `count` columns of `left`, whose weighted maps should be orthonormal.
+
+    Once the cells that hold a mode are rejected, the others would give it any amplitude at all.
+    The `prior`, each mode's noise over its standard deviation, then draws it towards 0.
+    """
+    series = left[:, -count:, None]
     left, *by_column = _narrowed(matrix, left, right.T, scale, weights)
-    sums = matrix.fold(
+    gradients, normals = matrix.fold(
         partial(_along_rows, loss, count), [PER_ROW, PER_ROW], by_row=[left], by_column=by_column
     )
-    return _solved(*sums)
+    normals = unpacked(normals)
+    if prior is not None:
+        # The power leaves alone the modes that have kept most of their weight.
+        ridge = np.linalg.matrix_power(np.eye(count) - normals, 4) * np.outer(prior, prior)
+        gradients, normals = gradients - (ridge @ series)[..., 0], normals + ridge
+    return _solved(gradients, normals)
 
 
 def column_step(
-    matrix: Matrix, left: np.ndarray, right: np.ndarray, scale: np.ndarray, loss: Loss, exact: bool
+    matrix: Matrix,
+    left: np.ndarray,
+    right: np.ndarray,
+    scale: np.ndarray,
+    core: np.ndarray,
+    loss: Loss,
+    exact: bool,
 ) -> tuple[Step, np.ndarray]:
     """The step for all of `right`, and the robust sum of squares of each column's residuals.
 
+    The loss is in units of `scale`, and the squares are clipped in units of `core`.
     `left` is orthonormal, so the identity bounds the normal equations. Unless `exact`, it stands
     in for them, which is far cheaper and nearly as good where most weights are 1.
     """
-    left, *by_column = _narrowed(matrix, left, right.T, scale)
+    left, *by_column = _narrowed(matrix, left, right.T, scale, core)
     gradients, normals, squares = matrix.fold(
         partial(_down_columns, loss, exact), [PER_COLUMN] * 3, by_row=[left], by_column=by_column
     )
-    return _solved(gradients, normals), squares / _CLIPPED_MEAN
+    return _solved(gradients, unpacked(normals) if exact else None), squares / _CLIPPED_MEAN
 
 
 def less_product(matrix: Matrix, left: np.ndarray, right: np.ndarray) -> Matrix:
@@ -131,11 +149,12 @@ def _down_columns(
     left: np.ndarray,
     right: np.ndarray,
     scale: np.ndarray,
+    core: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
     gradients, squares = np.zeros(right.T.shape, block.dtype), np.zeros(len(right))
     trusts = np.empty(block.shape, block.dtype) if exact else None
     for rows, residuals, sizes in _strips(block, left, right):
-        clipped = np.minimum(sizes, HUBER * scale)
+        clipped = np.minimum(sizes, HUBER * core)
         squares += np.einsum("ij,ij->j", clipped, clipped)
         trust = _trust(sizes, scale, loss)
         residuals *= trust
@@ -148,9 +167,8 @@ def _down_columns(
 def _solved(gradients: np.ndarray, normals: np.ndarray | None) -> Step:
     change, size = gradients, gradients.shape[1]
     if normals is not None and size:
-        full = unpacked(normals)
         # A little damping, for lines in which hardly any value has a weight.
-        diagonal = np.einsum("ijj->ij", full)
+        diagonal = np.einsum("ijj->ij", normals)
         diagonal += 1e-6 * diagonal.max(1, keepdims=True) + 1e-30
-        change = np.linalg.solve(full, gradients[..., None])[..., 0]
+        change = np.linalg.solve(normals, gradients[..., None])[..., 0]
     return Step(change, np.einsum("ij,ij->i", change, gradients))
