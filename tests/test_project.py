@@ -132,6 +132,14 @@ def test_the_advice_for_one_month_of_anomalies_works(winds):
     np.testing.assert_allclose(modes.project(month, climatology=None), modes.pcs[-1:], atol=1e-3)
 
 
+def test_the_check_can_be_skipped(winds):
+    modes = winds.u.eof.fit(anomaly="monthly", n_modes=2)
+    once, twice = (modes.project(winds.u + shift, check=False) - modes.pcs for shift in (50, 100))
+    np.testing.assert_allclose(twice, 2 * once, rtol=1e-3)
+    with pytest.raises(EofkitError, match="far outside.*check=False"):
+        modes.project(winds.u + 50)
+
+
 def test_rain_and_its_anomalies_are_not_taken_for_each_other():
     rain = on_grid(np.random.default_rng(0).gamma(0.7, 3, (240, 8, 12)), name="pr")
     rain.attrs["units"] = "mm/day"
