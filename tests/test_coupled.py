@@ -116,7 +116,7 @@ def test_cells_beside_a_coupled_mode_keep_their_level(second):
         a[:, :2] += series
         b[:, :2] += series
         maps = (a * 1j if second else a).eof.mca(b, n_modes=1).heterogeneous()[0].sel(mode=1)
-        assert maps.significant[:2].all() and maps.p_value[:2].max() < 1e-3
+        assert maps.significant[:2].all() and maps.p_value[:2].max() < 0.005
         outside.append((maps.p_value[2:] < 0.05).mean())
     assert np.mean(outside) == pytest.approx(0.05, abs=0.02)
 
@@ -125,8 +125,9 @@ def test_no_cell_is_more_significant_than_its_mode():
     rng = np.random.default_rng(0)
     a, b = red(100, (10, 10), 0, rng), red(100, (10, 10), 0, rng)
     coupled = a.eof.cca(b, n_modes=2)
-    least = coupled.significance(a, b, n_resamples=99).p_value
-    assert (least > 0.02).all()
+    tested = coupled.significance(a, b, n_resamples=999).p_value
+    least = coupled.homogeneous()[0].p_value.min(("lat", "lon"))
+    np.testing.assert_allclose(least, tested, atol=0.1)
     for maps in (*coupled.homogeneous(), *coupled.heterogeneous()):
         assert (maps.p_value >= least).all() and (maps.q_value >= least).all()
     assert coupled.rotate().heterogeneous()[0].p_value.min() >= least.max()

@@ -28,7 +28,8 @@ from eofkit.stats.pvalues import correlation_pvalues
 if TYPE_CHECKING:
     from eofkit.results.coupled import Coupled
 
-_SURROGATES_FOR_MAPS = 100
+# The maps' test takes many surrogates only if a few leave some mode in doubt.
+_FEW_SURROGATES, _MANY_SURROGATES = 25, 100
 
 
 class Evidence(NamedTuple):
@@ -81,10 +82,18 @@ def _mode_p_values(coupled: Coupled, shares: np.ndarray, level: float) -> np.nda
         )
         return np.full(len(coupled), np.nan)
     weakest = ((shares > 0) * np.arange(shares.shape[1])).max(1)
-    test = _test(coupled, [own.features for own in coupled._evidence], weakest.max() + 1)
-    observed = test.observed()
-    count = min(max(math.ceil(2 / level), _SURROGATES_FOR_MAPS), sampling.MOST_RESAMPLES) - 1
-    return stepwise.tail_p_values(observed, test.chance(count, None, 0, observed))[weakest]
+    features = [own.features for own in coupled._evidence]
+    # The last PCs of a short record hardly covary, and would take most of the time.
+    most = max(len(features[0]) // 3, 2 * shares.shape[1])
+    is_whole = [cast(Side, side.method).n_pca is None for side in coupled.fields]
+    features = [own[:, :most] if cut else own for own, cut in zip(features, is_whole, strict=True)]
+    test = _test(coupled, features, weakest.max() + 1)
+    p_values = test.tail_p_values(_FEW_SURROGATES - 1)
+    doubtful = np.flatnonzero((level / 10 < p_values) & (p_values < max(0.2, 2 * level)))
+    if len(doubtful):
+        count = np.clip(math.ceil(2 / level), _MANY_SURROGATES, sampling.MOST_RESAMPLES) - 1
+        p_values[: doubtful[-1] + 1] = test._replace(modes=doubtful[-1] + 1).tail_p_values(count)
+    return np.maximum.accumulate(p_values)[weakest]
 
 
 def _test(coupled: Coupled, features: Sequence[np.ndarray], count: int) -> stepwise.Test:

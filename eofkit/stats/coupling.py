@@ -97,6 +97,19 @@ class Test(NamedTuple):
             in_shares(work, starts)
         return found
 
+    def tail_p_values(self, count: int) -> np.ndarray:
+        """Those of `count` surrogates, continued past the largest by an exponential tail.
+
+        It is fitted to the squares of the largest fifth, whose true tail is no heavier.
+        """
+        observed = self.observed()
+        chance = self.chance(count, None, 0, observed)
+        largest = np.sort(chance, 0)[-1 - count // 5 :] ** 2
+        with np.errstate(divide="ignore", invalid="ignore"):
+            beyond = (observed**2 - largest[-1]) / (largest[1:] - largest[0]).mean(0)
+        tails = np.exp(-np.fmax(beyond, 0) / _TAIL_ALLOWANCE)
+        return np.maximum.accumulate(p_values(observed, chance) * tails)
+
     def _drawing(self, field: int, block: int | None) -> Callable:
         """A function that draws series and loadings, which keep the field's covariance."""
         series, loadings = self.series[field], self.loadings[field]
@@ -142,17 +155,6 @@ class Test(NamedTuple):
 def p_values(observed: np.ndarray, chance: np.ndarray) -> np.ndarray:
     """A mode is never more significant than one before it."""
     return np.maximum.accumulate((1 + (chance >= observed * _TIE).sum(0)) / (1 + len(chance)))
-
-
-def tail_p_values(observed: np.ndarray, chance: np.ndarray) -> np.ndarray:
-    """Those of `p_values`, continued past the largest surrogate by an exponential tail.
-
-    It is fitted to the squares of the largest fifth, whose true tail is no heavier.
-    """
-    counted, largest = p_values(observed, chance), np.sort(chance, 0)[-1 - len(chance) // 5 :] ** 2
-    with np.errstate(divide="ignore", invalid="ignore"):
-        beyond = (observed**2 - largest[-1]) / (largest[1:] - largest[0]).mean(0)
-    return np.maximum.accumulate(counted * np.exp(-np.fmax(beyond, 0) / _TAIL_ALLOWANCE))
 
 
 def _shuffled(
