@@ -79,9 +79,11 @@ def test_p_values_are_students_for_samples_without_memory():
 def test_p_values_allow_for_persistence(method):
     rng = np.random.default_rng(0)
     a, b = red(400, (30, 40), 0.8, rng), red(400, (2, 1), 0.8, rng)
-    maps = a.eof.mca(b, method=method).heterogeneous()[0]
-    assert 0.02 < (maps.p_value < 0.05).mean() < 0.08
-    assert maps.significant.mean() < 0.01
+    a[:, 0] += b[:, 0, 0]
+    maps = a.eof.mca(b, method=method, n_modes=1).heterogeneous()[0].sel(mode=1)
+    assert maps.significant[0].all()
+    assert 0.02 < (maps.p_value[1:] < 0.05).mean() < 0.08
+    assert maps.significant[1:].mean() < 0.01
 
 
 @pytest.mark.parametrize("method", ["eof", "hilbert"])

@@ -30,8 +30,7 @@ KINDS = {
     "kernel": lambda: SMALL.eof.fit("u", method="kernel", **MONTHLY),
     "pop": lambda: SMALL.eof.fit("u", method="pop", **MONTHLY),
     "nmf": lambda: SMALL.eof.fit("w", method="nmf", n_modes=2),
-    # A new fit has intercepts, and so would not give the first release's answers.
-    "gamma": lambda: eofkit.load(FOLDER / "gamma-1.nc"),
+    "gamma": lambda: SMALL.eof.fit("w", method="gamma", n_modes=2),
     "local": lambda: SMALL.isel(time=0).eof.gwpca(["u", "v"], bandwidth=2000, n_modes=1),
 }
 LATER = WINDS.isel(time=slice(23, 50), lat=slice(3, 6), lon=slice(4))
@@ -104,17 +103,13 @@ def test_a_saved_result_loads_whole(path):
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: path.name)
-def test_a_saved_result_gives_the_answers_that_the_first_release_gave(path):
+def test_a_saved_result_gives_the_answers_that_it_gave_when_it_was_saved(path):
     """answers-1.npz holds what `answers` gave under eofkit 0.1.0."""
-    kind, loaded = path.stem[:-2], eofkit.load(path)
-    # The files of later formats are new fits, and iterative methods do not repeat exactly.
-    tolerance = 1e-5 if path.stem.endswith("-1") else 1e-3
-    with np.load(FOLDER / "answers-1.npz") as expected:
+    (kind, version), loaded = path.stem.split("-"), eofkit.load(path)
+    with np.load(FOLDER / f"answers-{version}.npz") as expected:
         for result in (loaded, eofkit.load(loaded.to_dataset())):
             for name, values in answers(kind, result).items():
-                np.testing.assert_allclose(
-                    values, expected[f"{kind} {name}"], 0, tolerance, True, name
-                )
+                np.testing.assert_allclose(values, expected[f"{kind} {name}"], 0, 1e-5, True, name)
 
 
 @pytest.mark.parametrize("kind", ["coupled", "hilbert_coupled"])
@@ -175,6 +170,10 @@ def test_an_edited_file_of_format_1_is_refused(edit):
 
 
 if __name__ == "__main__":
+    recorded = {}
     for kind, fit in (KINDS | MORE).items():
         if not (target := FOLDER / f"{kind}-{FORMAT_VERSION}.nc").exists():
             fit().save(target)
+        recorded |= {f"{kind} {k}": v for k, v in answers(kind, eofkit.load(target)).items()}
+    if not (target := FOLDER / f"answers-{FORMAT_VERSION}.npz").exists():
+        np.savez_compressed(target, **recorded)

@@ -27,9 +27,9 @@ from eofkit.methods.hilbert import DECAY, Analytic, analytic_signal
 HETEROGENEOUS = "heterogeneous_covariance"
 _MANY = "fields"  # The key in `Factors.details` that marks one of more than two.
 _PURPOSE = "A Hilbert transform"
-# A field that was used whole is tested on this many PCs. The data and their surrogates are treated
-# alike, so the test stays valid.
-_TESTED_PCS = 50
+# A field that was used whole is tested on this many PCs, and its result keeps fewer for the maps.
+# The data and their surrogates are treated alike, so the test stays valid.
+TESTED_PCS, _KEPT_PCS = 50, 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,11 +150,11 @@ class Basis(NamedTuple):
             return self.anomalies.scaled(self.problem.weights)
         return as_matrix(self.scores * self.gains if whitened else self.scores)
 
-    def features(self, modes: int, stand_in: Operand | None = None) -> np.ndarray:
-        """The whitened PCs on which the leading `modes` are tested."""
+    def features(self, modes: int, count: int, stand_in: Operand | None = None) -> np.ndarray:
+        """The whitened PCs on which the leading `modes` are tested: `count`, of a whole field."""
         if self.leading is not None:
             return self.scores * self.gains
-        return _rough_scores(stand_in or self.matrix(whitened=True), max(_TESTED_PCS, 2 * modes))
+        return _rough_scores(stand_in or self.matrix(whitened=True), max(count, 2 * modes))
 
 
 def _rough_scores(matrix: Operand, count: int) -> np.ndarray:
@@ -216,7 +216,10 @@ def couple(
     details = {"solver": route} | ({_MANY: str(len(bases))} if len(bases) > 2 else {})
     factors = [dataclasses.replace(own, details=details) for own, _ in finished]
     echoes = [echo for _, echo in finished]
-    features = [b.features(len(factors[0]), m) for b, m in zip(bases, stand_ins, strict=True)]
+    features = [
+        basis.features(len(factors[0]), _KEPT_PCS, own)
+        for basis, own in zip(bases, stand_ins, strict=True)
+    ]
     if len(bases) > 2:
         return Coupling(factors, sides, None, features)
     if any(side.alpha < 1 for side in sides):

@@ -15,7 +15,15 @@ from eofkit.errors import EofkitError, warn
 from eofkit.linalg.matrix import Matrix
 from eofkit.linalg.threads import serial_blas
 from eofkit.methods.base import Problem
-from eofkit.methods.whitening import HETEROGENEOUS, Basis, Coupling, HilbertSide, Side, partner_of
+from eofkit.methods.whitening import (
+    HETEROGENEOUS,
+    TESTED_PCS,
+    Basis,
+    Coupling,
+    HilbertSide,
+    Side,
+    partner_of,
+)
 from eofkit.prepare import pairing
 from eofkit.results import sampling
 from eofkit.results.modes import Modes
@@ -82,25 +90,22 @@ def _mode_p_values(coupled: Coupled, shares: np.ndarray, level: float) -> np.nda
         )
         return np.full(len(coupled), np.nan)
     weakest = ((shares > 0) * np.arange(shares.shape[1])).max(1)
-    features = [own.features for own in coupled._evidence]
-    # The last PCs of a short record hardly covary, and would take most of the time.
-    most = max(len(features[0]) // 3, 2 * shares.shape[1])
-    is_whole = [cast(Side, side.method).n_pca is None for side in coupled.fields]
-    features = [own[:, :most] if cut else own for own, cut in zip(features, is_whole, strict=True)]
-    test = _test(coupled, features, weakest.max() + 1)
-    p_values = test.tail_p_values(_FEW_SURROGATES - 1)
+    test = _test(coupled, [own.features for own in coupled._evidence], weakest.max() + 1)
+    p_values = test.tail_p_values(_FEW_SURROGATES - 1, test.modes)
     doubtful = np.flatnonzero((level / 10 < p_values) & (p_values < max(0.2, 2 * level)))
     if len(doubtful):
         count = np.clip(math.ceil(2 / level), _MANY_SURROGATES, sampling.MOST_RESAMPLES) - 1
-        p_values[: doubtful[-1] + 1] = test._replace(modes=doubtful[-1] + 1).tail_p_values(count)
+        p_values[: doubtful[-1] + 1] = test.tail_p_values(count, doubtful[-1] + 1)
     return np.maximum.accumulate(p_values)[weakest]
 
 
-def _test(coupled: Coupled, features: Sequence[np.ndarray], count: int) -> stepwise.Test:
+def _test(
+    coupled: Coupled, features: Sequence[np.ndarray], count: int, block: int | None = None
+) -> stepwise.Test:
     """Chance covariance is larger only by what was removed from two fields alike."""
     times = [sampling.dependence(side._preparation) for side in coupled.fields]
     with serial_blas():
-        return stepwise.Test.of(features, sorted(times, key=lambda t: t.freedom)[1], count)
+        return stepwise.Test.of(features, sorted(times, key=lambda t: t.freedom)[1], count, block)
 
 
 def _maps_on(
@@ -156,8 +161,8 @@ def significance(
     for i, (side, field) in enumerate(zip(coupled.fields, data, strict=True)):
         part = pairing.fitted_part(field, side._preparation, coupled.lag * (1 if i else -1))
         features.append(with_training_problem(side._preparation, part, partial(_features, side)))
-    test = _test(coupled, features, int(at.max()) + 1)
-    observed, chance = test.observed(), test.chance(n_resamples, block, seed)
+    test = _test(coupled, features, int(at.max()) + 1, block)
+    observed, chance = test.observed(), test.chance(n_resamples, seed)
     p_values = stepwise.p_values(observed, chance)[at]
     threshold, per_mode = sampling.thresholds(chance, level), coupled.left._per_mode
     units = "1" if coupled._link is None else coupled.singular_values.attrs["units"]
@@ -174,4 +179,4 @@ def significance(
 
 def _features(side: Modes, problem: Problem) -> np.ndarray:
     fitted = len(cast(np.ndarray, side._factors.mixing))
-    return Basis.of(problem, cast(Side, side.method)).features(fitted)
+    return Basis.of(problem, cast(Side, side.method)).features(fitted, TESTED_PCS)

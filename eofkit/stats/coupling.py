@@ -8,10 +8,10 @@ phases, so the field keeps everything but its timing against the others.
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -30,7 +30,8 @@ _NEAR = 0.7
 _TAIL_ALLOWANCE = 1.5
 
 
-class Test(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Test:
     """The whitened PCs of each field, as orthonormal `series` times `loadings`.
 
     The loadings turn the modes into the leading columns, so that a mode goes when its column does.
@@ -40,9 +41,12 @@ class Test(NamedTuple):
     loadings: list[np.ndarray]
     time: Dependence
     modes: int  # How many are tested.
+    block: int | None = None  # Blocks of so many rows are shuffled, in place of surrogates.
 
     @classmethod
-    def of(cls, features: Sequence[np.ndarray], time: Dependence, modes: int) -> Test:
+    def of(
+        cls, features: Sequence[np.ndarray], time: Dependence, modes: int, block: int | None
+    ) -> Test:
         """`features` holds each field's whitened PCs, which are uncorrelated, strongest first."""
         sizes = [np.linalg.norm(own, axis=0) for own in features]
         turns = [np.linalg.qr(own[:, :modes], "complete")[0] for own in joint_modes(features)[1]]
@@ -52,6 +56,7 @@ class Test(NamedTuple):
             [size[:, None] * turn / root for size, turn in zip(sizes, turns, strict=True)],
             time,
             modes,
+            block,
         )
 
     def observed(self) -> np.ndarray:
@@ -59,23 +64,19 @@ class Test(NamedTuple):
         products = self._products([*zip(self.series, self.loadings, strict=True)])
         return np.array([self._leading(products, mode) for mode in range(self.modes)])
 
-    def chance(
-        self, count: int, block: int | None, seed: int | None, least: np.ndarray | None = None
-    ) -> np.ndarray:
-        """count×modes: the same for surrogates, or for shuffled blocks of `block` rows.
+    def chance(self, count: int, seed: int | None, least: np.ndarray | None = None) -> np.ndarray:
+        """count×modes: the same for surrogates.
 
-        With the observed values as `least`, only what their p-values need is exact: any other
-        value is an upper bound, and all are infinite after a mode that chance usually reaches.
+        Given the observed values of some leading modes as `least`, only what their p-values need is
+        exact: other values are upper bounds, and infinite after a mode that chance usually reaches.
         """
+        modes = self.modes if least is None else len(least)
         size = max(1, min(_BATCH, _BATCH_VALUES // max(own.size for own in self.series)))
         starts = range(0, count, size)
-        seeds, found = (
-            np.random.SeedSequence(seed).spawn(len(starts)),
-            np.empty((count, self.modes)),
-        )
+        seeds, found = np.random.SeedSequence(seed).spawn(len(starts)), np.empty((count, modes))
         # The earlier modes took dimensions of time from both fields, so the rest covary more.
         freedom = self.time.freedom
-        allowances = np.sqrt(freedom / np.maximum(freedom - np.arange(self.modes), 1))
+        allowances = np.sqrt(freedom / np.maximum(freedom - np.arange(modes), 1))
 
         def work(batches: Iterator[int]) -> None:
             for start in batches:
@@ -93,33 +94,37 @@ class Test(NamedTuple):
                 progress.advance(len(rows))
 
         with serial_blas(), Progress("Testing", count) as progress:
-            draws = [self._drawing(i, block) for i in range(1, len(self.series))]
+            draws = self._draws
             in_shares(work, starts)
         return found
 
-    def tail_p_values(self, count: int) -> np.ndarray:
-        """Those of `count` surrogates, continued past the largest by an exponential tail.
+    def tail_p_values(self, count: int, modes: int) -> np.ndarray:
+        """Those of the leading `modes`, continued past all surrogates by an exponential tail.
 
         It is fitted to the squares of the largest fifth, whose true tail is no heavier.
         """
-        observed = self.observed()
-        chance = self.chance(count, None, 0, observed)
+        observed = self.observed()[:modes]
+        chance = self.chance(count, 0, observed)
         largest = np.sort(chance, 0)[-1 - count // 5 :] ** 2
         with np.errstate(divide="ignore", invalid="ignore"):
             beyond = (observed**2 - largest[-1]) / (largest[1:] - largest[0]).mean(0)
         tails = np.exp(-np.fmax(beyond, 0) / _TAIL_ALLOWANCE)
         return np.maximum.accumulate(p_values(observed, chance) * tails)
 
-    def _drawing(self, field: int, block: int | None) -> Callable:
+    @cached_property
+    def _draws(self) -> list[Callable]:
+        return [self._drawing(field) for field in range(1, len(self.series))]
+
+    def _drawing(self, field: int) -> Callable:
         """A function that draws series and loadings, which keep the field's covariance."""
         series, loadings = self.series[field], self.loadings[field]
         sizes = np.linalg.norm(loadings, axis=1)
         weighted = np.ascontiguousarray(series * sizes / sizes.max())
         real = weighted.view(float)
-        if block is None:
+        if self.block is None:
             draw = Surrogates.of(self.time, real).together
         else:
-            draw = partial(_shuffled, real.astype(np.float32), self.time.removed, block)
+            draw = partial(_shuffled, real.astype(np.float32), self.time.removed, self.block)
 
         def with_loadings(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
             drawn = draw(count, rng)
