@@ -107,6 +107,18 @@ def test_noise_is_not_significant_on_pcs_that_were_chosen_from_it(part):
     assert clear.eof.fit(n_modes=1).regress(clear.isel(part)).significant.mean() > 0.5
 
 
+def test_cells_outside_a_mode_of_the_fitted_field_are_seldom_significant():
+    rng, outside = np.random.default_rng(0), []
+    for _ in range(20):
+        data = on_grid(rng.standard_normal((200, 8, 10)))
+        data[:, :2] += rng.standard_normal((200, 1, 1))
+        data[:, 2:4] += 0.7 * rng.standard_normal((200, 1, 1))  # A neighbour, to be mixed in.
+        found = data.eof.fit(weights=None).regress(data).sel(mode=1)
+        outside.append([(found.p_value[2:4] < 0.05).mean(), found.significant[:2].mean()])
+    alarms, power = np.mean(outside, 0)
+    assert alarms < 0.08 and power > 0.9
+
+
 def test_members_pair_by_label_and_dask_chunks_are_computed_once():
     data = xr.concat([field(seed=i) for i in range(3)], "member").assign_coords(member=list("abc"))
     modes = data.eof.fit(dim=("member", "time"), n_modes=2)

@@ -2,10 +2,12 @@
 
 Such a PC leans towards whatever varied most by chance. To first order (Anderson, 1963), the error
 of a pattern with eigenvalue λ along a mode with eigenvalue μ is λ/|λ − μ| times that for a given
-PC. The nearest neighbour bounds this, so the samples count for ((λ − μ)/λ)² of themselves.
+PC. A cell's error grows by the mean square of these factors, weighted by the modes' parts in it.
 """
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 import xarray as xr
@@ -24,46 +26,73 @@ from eofkit.results.modes import Modes
 _UNLIKE, _MOST_UNLIKE = 0.01, 0.25
 
 
-def independent_shares(
-    modes: Modes, preparation: Preparation, anomalies: Matrix, pcs: np.ndarray
+def error_factors(
+    modes: Modes, preparation: Preparation, anomalies: Matrix, placed: Callable
 ) -> np.ndarray | None:
-    """k×p: the share of its samples that each cell's test may count; NaN if it has no test.
+    """k×p: the factor on the error of each cell's correlation at lag 0; NaN if it has no test.
 
-    It is None if no field is a fitted one. `pcs` are at the rows of `anomalies`, or NaN.
+    It is None if no field is a fitted one. `placed` moves PCs to the rows of `anomalies`.
     """
-    shares = None
+    pairs, pcs = _same_cells(modes._preparation, preparation), placed(modes._factors.pcs)
     rows = np.isfinite(pcs).all(1)
-    pairs = _same_cells(modes._preparation, preparation)
     if not pairs or rows.sum() < 4 or "correlations" in modes._factors.lacks:
         return None
     # The field has a climatology of its own, which the PCs lose too.
     vectors = preparation.design.vectors(preparation.samples, preparation.series)[rows]
-    basis = time_basis(vectors) / np.sqrt(len(vectors))
-    pcs = pcs[rows] - basis @ (basis.T @ pcs[rows])
-    pcs /= np.linalg.norm(pcs, axis=0).clip(1e-300)
-    anomalies = anomalies.select(rows)
+    basis, anomalies = time_basis(vectors) / np.sqrt(len(vectors)), anomalies.select(rows)
+
+    def unit(pcs: np.ndarray) -> np.ndarray:
+        pcs = pcs[rows] - basis @ (basis.T @ pcs[rows])
+        return pcs / np.linalg.norm(pcs, axis=0).clip(1e-300)
+
+    is_fitted = np.zeros(anomalies.shape[1], bool)
     for at, fitted, own in pairs:
-        if _gives_the_pcs(modes, anomalies, pcs, fitted, own) or _gives_the_maps(
-            modes, anomalies, pcs, fitted, own
-        ):
-            shares = np.ones((len(modes), len(preparation.space))) if shares is None else shares
-            shares[:, at] = _squared_gaps(modes)[:, None]
-    return shares
-
-
-def comment(shares: np.ndarray) -> str:
-    """What `independent_shares` did to the tests, for the result's attributes."""
-    cause = "The PCs were chosen from this field, "
-    if np.isnan(shares).any():
-        return cause + "and only unrotated EOFs have a test for that, so its p-values are NaN."
-    return cause + "so its tests count fewer samples, the closer the neighbouring eigenvalues are."
-
-
-def _squared_gaps(modes: Modes) -> np.ndarray:
+        given = modes, anomalies, unit(pcs), fitted, own
+        is_fitted[at] |= _gives_the_pcs(*given) or _gives_the_maps(*given)
+    if not is_fitted.any():
+        return None
     if "bootstrap" not in modes.method.tests or sampling.ROTATION in modes._factors.details:
-        return np.full(len(modes), np.nan)
-    (before, after), own = spectrum.neighbours(modes), modes._factors.variances
-    return (np.minimum(before - own, own - after) / own).clip(0) ** 2
+        return np.tile(np.where(is_fitted, np.nan, 1), (len(modes), 1))
+    ranks, every = spectrum.known_pcs(modes)
+    shares = anomalies.tdot(unit(placed(every))).T ** 2 / anomalies.column_squares().clip(1e-300)
+    return np.where(is_fitted, _weighted_factors(modes, ranks, shares), 1)
+
+
+def discounted(
+    correlations: np.ndarray, factors: np.ndarray, pcs: np.ndarray, earlier: np.ndarray
+) -> np.ndarray:
+    """The correlations on the `earlier` PCs that have as many standard errors without refitting.
+
+    The choice of the PCs reaches another lag only as far as the series remember each other.
+    """
+    both = np.isfinite(pcs + earlier).all(1)
+    sizes = np.linalg.norm(pcs[both], axis=0) * np.linalg.norm(earlier[both], axis=0)
+    memory = (abs((pcs * earlier)[both].sum(0)) / sizes.clip(1e-300)).max()
+    widening = 1 + (factors - 1) * memory
+    return correlations / np.sqrt(correlations**2 + (1 - correlations**2) * widening**2)
+
+
+def comment(factors: np.ndarray) -> str:
+    """What `error_factors` did to the tests, for the result's attributes."""
+    cause = "The PCs were chosen from this field, "
+    if np.isnan(factors).any():
+        return cause + "and only unrotated EOFs have a test for that, so its p-values are NaN."
+    return cause + "so its tests are the stricter, the closer the neighbouring eigenvalues are."
+
+
+def _weighted_factors(modes: Modes, ranks: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """From the `shares` of each cell's variance that go with the modes of these `ranks`."""
+    own, values = modes._factors.variances[:, None], spectrum.eigenvalues(modes)
+    # What the known modes leave is taken to lie at the nearest eigenvalue that it could have.
+    nearest = np.column_stack(spectrum.neighbours(modes)) if np.isnan(values).any() else values[-1:]
+    nearest = own - abs(own - nearest).min(1, keepdims=True)
+    ratios = np.hstack([values[ranks] / own, nearest / own])
+    # Sampling alone parts equal eigenvalues, and adds this much to the square of a gap.
+    sizes = sampling.dependence(modes._preparation).variance_sizes(modes._factors.pcs)
+    squared_gaps = ((1 - ratios) ** 2 - 8 * ratios / sizes[:, None]).clip(1e-9, 1)
+    parts = np.vstack([shares, np.maximum(1 - shares.sum(0), 1e-9)])
+    others = np.append(ranks, -1) != sampling.ranks(modes)[:, None]
+    return np.sqrt((others / squared_gaps) @ parts / (others @ parts))
 
 
 def _same_cells(fit: Preparation, other: Preparation) -> list[tuple[slice, np.ndarray, np.ndarray]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,29 +52,33 @@ def regress(modes: Modes, field: Any, lags: Any, level: float, given: dict[str, 
         if anomalies.dtype.kind == "c":
             raise EofkitError("The field is complex. Regress its .real and .imag one at a time.")
         require_memory(100 * len(modes) * len(shifts) * len(space), "Regressing at these lags")
-        pcs = _pcs_before(modes, preparation.samples, 0)
-        shares = refitting.independent_shares(modes, preparation, anomalies, pcs)
+        placed = partial(_placed, modes._preparation.samples, preparation.samples)
+        pcs = placed(modes._factors.pcs)
+        factors = refitting.error_factors(modes, preparation, anomalies, placed)
         cycle, cleared = None, np.zeros(len(modes), bool)
-        if "anomaly" not in given and options.anomaly == "mean" and shares is None:
+        if "anomaly" not in given and options.anomaly == "mean" and factors is None:
             cycle, cleared = _unshared_cycle(modes, preparation, anomalies)
         maps = {name: np.empty((len(modes), len(shifts), len(space))) for name in _MAPS}
+        tested = maps["correlation"] if factors is None else np.empty_like(maps["correlation"])
         with Progress("Regressing", len(shifts)) as progress:
             for i, lag in enumerate(shifts):
-                earlier = _pcs_before(modes, preparation.samples, lag) if lag else pcs
+                earlier = placed(modes._factors.pcs, lag) if lag else pcs
                 for group, also in ((cleared, cycle), (~cleared, None)):
                     if group.any():
                         found = _at_lag(preparation, anomalies, earlier[:, group], lag, also)
                         for name, values in zip(_MAPS, found, strict=True):
                             maps[name][group, i] = values
+                if factors is not None:
+                    tested[:, i] = refitting.discounted(
+                        maps["correlation"][:, i], factors, pcs, earlier
+                    )
                 progress.advance()
-    if shares is not None:
-        maps["effective_samples"] *= shares[:, None]
-    maps["p_value"] = correlation_pvalues(maps["correlation"], maps["effective_samples"])
+    maps["p_value"] = correlation_pvalues(tested, maps["effective_samples"])
     before = modes._mode_dim()
     before["lag"] = xr.Variable("lag", shifts, {"long_name": "Time steps after the PC"})
     result = tested_dataset(space, before, maps, level)
-    if shares is not None:
-        result.attrs["comment"] = refitting.comment(shares)
+    if factors is not None:
+        result.attrs["comment"] = refitting.comment(factors)
     return result if np.ndim(lags) else result.isel(lag=0, drop=not shifts[0])
 
 
@@ -143,10 +148,9 @@ def _too_few_times(count: int, lag: int, *both: Samples) -> EofkitError:
     )
 
 
-def _pcs_before(modes: Modes, samples: Samples, lag: int) -> np.ndarray:
-    """For each row of the field, the PCs of `lag` steps earlier; NaN where there are none."""
-    fitted = modes._preparation.samples
-    pcs = fitted.label(modes._factors.pcs.astype(float), {"mode": None}, "pcs", {})
+def _placed(fitted: Samples, samples: Samples, series: np.ndarray, lag: int = 0) -> np.ndarray:
+    """For each of the `samples`, the `fitted` series of `lag` steps earlier, or else NaN."""
+    pcs, count = fitted.label(series.astype(float), {"mode": None}, "pcs", {}), series.shape[1]
     for dim in fitted.dims[:-1]:
         if dim in pcs.indexes and dim in samples.mask.indexes:
             pcs = pcs.reindex({dim: samples.mask.indexes[dim]})
@@ -160,9 +164,9 @@ def _pcs_before(modes: Modes, samples: Samples, lag: int) -> np.ndarray:
     wanted = times[theirs] + lag * step
     nearest = np.searchsorted(times, wanted - 1e-2 * step).clip(max=len(times) - 1)
     exists = np.abs(times[nearest] - wanted) <= 1e-2 * step
-    placed = np.full((*samples.mask.shape, len(modes)), np.nan)
+    placed = np.full((*samples.mask.shape, count), np.nan)
     placed[..., nearest[exists], :] = values[..., mine[exists], :]
-    return placed.reshape(-1, len(modes))[samples.rows]
+    return placed.reshape(-1, count)[samples.rows]
 
 
 def _is_dated(samples: Samples) -> bool:

@@ -30,6 +30,13 @@ def eigenvalues(modes: Modes) -> np.ndarray:
     return values
 
 
+def known_pcs(modes: Modes) -> tuple[np.ndarray, np.ndarray]:
+    """The ranks and the PCs of all the modes that were fitted, as far as they are known."""
+    if modes._scree is None:
+        return sampling.ranks(modes), modes._factors.pcs
+    return np.arange(modes._scree.pcs.shape[1]), modes._scree.pcs
+
+
 def neighbours(modes: Modes) -> tuple[np.ndarray, np.ndarray]:
     """For each mode, the eigenvalues before and after its own, at their closest where unknown."""
     values, ranks = eigenvalues(modes), sampling.ranks(modes)
@@ -44,8 +51,7 @@ def north(modes: Modes, effective: bool) -> xr.Dataset:
     sampling.require_eigenmodes(modes, "north")
     check_switch("effective", effective)
     factors, ranks, values = modes._factors, sampling.ranks(modes), eigenvalues(modes)
-    known = ranks if modes._scree is None else np.arange(len(values) - 1)
-    pcs = factors.pcs if modes._scree is None else modes._scree.pcs
+    known, pcs = known_pcs(modes)
     sizes, shares = np.full((2, len(values)), np.nan)
     if effective:
         sizes[known] = sampling.dependence(modes._preparation).variance_sizes(pcs)
