@@ -460,6 +460,13 @@ def test_ersst_with_30_percent_hidden_beats_the_monthly_climatology(shared):
     assert xr.corr(result.sst_eof_fill_error, by_cell) > 0.85
 
 
+def test_a_smooth_record_that_many_modes_fit_almost_exactly_converges(shared):
+    sst = xr.load_dataset(shared / "records" / "sst_ersstv5_npac_1950-2019.nc").sst[-360:, :, ::2]
+    gappy, options = sst.where(~clouds(sst.shape, 0.4, width=2.5)), {"season": "DJF", "n_modes": 1}
+    found = gappy.eof.fit(missing="fill", **options)  # A warning would fail the test.
+    assert xr.corr(found.pcs, sst.eof.fit(**options).pcs) > 0.98
+
+
 def test_real_cloud_gaps_are_filled_by_the_command(shared, tmp_path):
     source = shared / "grids" / "satellite_sst_cloud_gaps.nc"
     assert main(["fill", str(source), "-o", str(tmp_path / "out.nc")]) == 0

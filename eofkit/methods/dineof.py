@@ -23,6 +23,7 @@ MOST_MODES = 128
 # Steps end once they move the fit by less than this share of its residual.
 _SEARCH_TOLERANCE, _SEARCH_STEPS = 0.08, 60
 _TOLERANCE, _MOST_STEPS = 0.04, 2000
+_ERROR_TOLERANCE = 2e-4  # Or, in the final fit, by less than this share of the held-out error.
 _MOMENTUM = 0.8
 _HELD_SHARE = 0.05
 _HELD_TIMES = 20
@@ -121,7 +122,10 @@ def dineof(
                 break
         # The search's rough fits would overstate the error of the final one.
         best, errors = solver.without(folds, best, _TOLERANCE)
-        final, converged = solver.settle(best[0], _TOLERANCE, _MOST_STEPS)
+        # Many modes fit smooth data almost exactly, and then steps matter only beside the error.
+        squares = n * shares[columns] @ np.square(errors, dtype=float)
+        enough = _ERROR_TOLERANCE**2 * squares / (shares[columns].sum() or 1)
+        final, converged = solver.settle(best[0], _TOLERANCE, _MOST_STEPS, enough)
     if not converged:
         warn(
             f"Gap filling did not converge in {_MOST_STEPS:,} steps with {chosen} modes. Leave out "
@@ -225,7 +229,9 @@ class _Solver:
             errors.append(((fit.series[times] @ fit.maps.T)[at, columns] - truth)[scored])
         return fits, np.concatenate(errors)
 
-    def settle(self, fit: _Fit, tolerance: float, most: int) -> tuple[_Fit, bool]:
+    def settle(
+        self, fit: _Fit, tolerance: float, most: int, enough: float = 0
+    ) -> tuple[_Fit, bool]:
         """Steps with Nesterov's momentum, which is dropped whenever it raises the misfit."""
         seen = 1 - np.count_nonzero(np.isnan(self.values)) / self.values.size
         before, run, last = fit, 0, np.inf
@@ -237,7 +243,8 @@ class _Solver:
                 guess = _Fit(series, np.hstack([fit.maps, before.maps]))
             before, (fit, misfit, size) = fit, self._step(guess, fit.series, seen)
             run, last = run + 1 if step > 1 and misfit < 1.02 * last else 0, misfit
-            if step > 2 and self._distance(before, fit) <= tolerance**2 * misfit + 1e-11 * size:
+            allowed = max(tolerance**2 * misfit + 1e-11 * size, enough)
+            if step > 2 and self._distance(before, fit) <= allowed:
                 return fit, True
         return fit, False
 
