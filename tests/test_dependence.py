@@ -62,6 +62,16 @@ def test_effective_sizes_give_the_level_of_correlations_and_the_scatter_of_varia
     assert errors.mean() == pytest.approx(variances.std() / variances.mean(), rel=0.15)
 
 
+def test_persistence_that_ends_with_each_year_is_allowed_for():
+    rng, time = np.random.default_rng(0), months(np.arange(480))
+    series, cells = (
+        np.repeat(rng.standard_normal((40, count)), 12, 0) + rng.normal(0, 0.1, (480, count))
+        for count in (10, 200)
+    )
+    sizes = time.effective_sizes(series - series.mean(0), as_matrix(cells - cells.mean(0)))
+    assert np.median(sizes) == pytest.approx(40, rel=0.1)  # A stationary model gives 60.
+
+
 def test_red_noise_has_bartletts_effective_size():
     rng, time = np.random.default_rng(0), months(np.arange(5000))
     series, cells = (draw(rng, time, "red", count) for count in (5, 50))

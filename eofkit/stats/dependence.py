@@ -21,6 +21,8 @@ from eofkit.linalg.tiles import spans
 
 # The columns that are transformed together hold about this many values, and so stay in cache.
 _STRIP_VALUES = 2**17
+# A seasonal cycle of persistence counts if it is this many times as large as chance makes it.
+_CLEAR_CYCLE = 1.5
 
 
 class Memory(NamedTuple):
@@ -115,9 +117,35 @@ class Dependence:
         variances = (self.season_means @ series**2)[self.season_numbers]
         vectors = np.hstack([series / n, ring.restore(kernels * spectra)])
         own = (weights * powers).sum((0, 1))[:, None]
-        return field.by_whole_columns(
-            partial(_inflation, ring, np.concatenate(weights).T, own, vectors.T, variances.T / n)
-        ).T
+        work = partial(
+            _inflation, ring, np.concatenate(weights).T, own, vectors.T, variances.T / n,
+            self._seasonal_lags(series, np.sqrt(variances), block),
+        )  # fmt: skip
+        return field.by_whole_columns(work).T
+
+    def _seasonal_lags(
+        self, series: np.ndarray, deviations: np.ndarray, block: int | None
+    ) -> list[np.ndarray]:
+        """For lags within a year, k×(n − lag) weights on a cell's lagged products.
+
+        Their sum is what a seasonal cycle of persistence, such as ENSO's spring barrier, adds to
+        the inflation. There are none unless monthly series show that cycle beyond chance.
+        """
+        n, months = len(self), len(self.season_means)
+        if self.steps is None or not 1 < months <= 12 or self.dates[1].max() > 11 or n < 96:
+            return []
+        found, scatter, noise = [], np.zeros(series.shape[1]), np.zeros(series.shape[1])
+        for lag in range(1, months):
+            paired = (self.steps[lag:] - self.steps[:-lag] == lag)[:, None]
+            paired &= (self.members[lag:] == self.members[:-lag])[:, None]
+            products, scales = (v[lag:] * v[:-lag] * paired for v in (series, deviations))
+            left = products - scales * _ratio(products.sum(0), scales.sum(0))
+            seasonal = (self.season_means[:, :-lag] @ left)[self.season_numbers[:-lag]] * paired
+            scatter += (seasonal**2).sum(0)
+            noise += (left**2).sum(0) * months / n
+            found.append(seasonal.T * 2 / n * (1 if block is None else max(1 - lag / block, 0)))
+        is_clear = (scatter > _CLEAR_CYCLE * noise)[:, None]
+        return [weights * is_clear for weights in found] if is_clear.any() else []
 
     def memory(self, series: np.ndarray) -> Memory:
         """Of n×k real or complex anomalies. Rows that hold NaN are missing."""
@@ -184,9 +212,11 @@ def _inflation(
     own: np.ndarray,
     vectors: np.ndarray,
     variances: np.ndarray,
+    seasonal: list[np.ndarray],
     block: np.ndarray,
 ) -> np.ndarray:
     weights, vectors, variances = (v.astype(block.dtype) for v in (weights, vectors, variances))
+    seasonal = [lagged.astype(block.dtype) for lagged in seasonal]
     found = np.empty((block.shape[1], len(own)))
     for at in spans(block.shape[1], max(16, _STRIP_VALUES // len(block))):
         strip = block[:, at]
@@ -199,7 +229,8 @@ def _inflation(
         # alone biases the test when samples are few, and their mean does not.
         shared = correlations * crossed - correlations**2 * own / 2
         spectral = (sums[:, ::2] + sums[:, 1::2] - shared) / (1 - correlations**2 / 2)
-        found[at] = (spectral * (variances @ np.square(strip, out=strip))).T
+        cyclic = sum(v @ (strip[lag:] * strip[:-lag]) for lag, v in enumerate(seasonal, 1))
+        found[at] = (spectral * (variances @ np.square(strip, out=strip)) + cyclic).T
     return found
 
 
