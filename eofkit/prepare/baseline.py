@@ -41,6 +41,11 @@ class Design:
     bounded_at_zero: tuple[bool, ...] = ()
 
     @classmethod
+    def of_climatology(cls, samples: Samples, anomaly: str | None) -> Design:
+        """With no trend and no series."""
+        return cls.of(samples, anomaly, 0, np.empty((len(samples), 0)))
+
+    @classmethod
     def of(cls, samples: Samples, anomaly: str | None, degree: int, series: np.ndarray) -> Design:
         """The design for the rows in use of `samples`. `series` has a column for each known one."""
         months: tuple[int, ...] = ()

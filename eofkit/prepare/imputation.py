@@ -21,7 +21,7 @@ from eofkit.methods.extension import MODES, References
 from eofkit.prepare.baseline import Design
 from eofkit.prepare.coverage import OBSERVED, ORDINARY, REMOTE, UNFILLABLE, classify
 from eofkit.prepare.options import DEFAULT
-from eofkit.prepare.survey import time_basis
+from eofkit.prepare.survey import orthonormal_basis
 from eofkit.progress import Progress
 
 PURPOSE = "Filling gaps"
@@ -184,8 +184,7 @@ def _cycle(samples: Samples, anomaly: str, fewest_years: float) -> np.ndarray:
         anomaly = "harmonic" if years >= fewest_years and n >= 12 * fewest_years else "mean"
     if clock is not None and clock.doubt:  # A cycle that is only put back needs no true months.
         samples = Samples(samples.mask, dataclasses.replace(clock, doubt=""))
-    vectors = Design.of(samples, anomaly, 0, np.empty((n, 0))).cycle(samples)
-    cycle = time_basis(vectors) / np.sqrt(n)
+    cycle = orthonormal_basis(Design.of_climatology(samples, anomaly).cycle(samples))
     if 2 * cycle.shape[1] > n:
         raise EofkitError(
             f'anomaly="{anomaly}" takes {cycle.shape[1]} terms, too many to find from {n} samples '

@@ -85,6 +85,6 @@ def _share(weighted: Matrix, unit: np.ndarray, chance: float, least: float) -> f
 def _remedy(samples: Samples) -> str:
     anomaly = "harmonic" if baseline.is_submonthly(samples) else "monthly"
     if samples.clock is not None and not samples.clock.doubt:
-        if Design.of(samples, anomaly, 0, np.empty((len(samples), 0))).too_thin(samples):
+        if Design.of_climatology(samples, anomaly).too_thin(samples):
             return "Use a longer record, from which it can be removed"
     return f'Pass anomaly="{anomaly}" to remove it'

@@ -53,6 +53,11 @@ def time_basis(vectors: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones(len(vectors)), others])
 
 
+def orthonormal_basis(vectors: np.ndarray) -> np.ndarray:
+    """The columns of `time_basis`, each of length 1."""
+    return time_basis(vectors) / np.sqrt(len(vectors))
+
+
 def survey(matrix: Matrix, vectors: np.ndarray, check: Check) -> Survey:
     # Orthogonal vectors, so that solving for coefficients does not magnify float32 rounding.
     basis = time_basis(vectors)

@@ -75,7 +75,7 @@ def _of_member(remove: Any, member: Any, dim: Hashable, position: int) -> Any:
 def _skill(modes: Modes, new: Repeated) -> xr.Dataset:
     preparation, factors, space = modes._preparation, modes._factors, modes._preparation.space
     anomalies = new.anomalies.hold(consume=True)
-    pcs = projection.linear_pcs(preparation, factors, anomalies, check_level=False)
+    pcs = projection.linear_pcs(preparation, factors, anomalies, level_check=None)
     if np.isnan(pcs).any():
         raise EofkitError(
             "The model is missing over nearly all of a mode, so it cannot be compared. Check its "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -34,14 +34,14 @@ def project(
     check_switch("check", check)
 
     def use(new: Repeated) -> tuple[Samples, np.ndarray]:
-        check_level: LevelCheck | Literal[False] = False
+        level_check: LevelCheck | None = None
         is_centred = preparation.design.anomaly is not None
         if check and how["climatology"] == FITTED and (is_centred or method.linear):
             patterns = factors.patterns if factors.lags is None else factors.patterns[:, 0]
-            check_level = LevelCheck(preparation, patterns, new)
+            level_check = LevelCheck(preparation, patterns, new)
         if method.linear:
-            return new.samples, linear_pcs(preparation, factors, new.anomalies, check_level)
-        samples, anomalies = _complete_rows(preparation, new, method, check_level)
+            return new.samples, linear_pcs(preparation, factors, new.anomalies, level_check)
+        samples, anomalies = _complete_rows(preparation, new, method, level_check)
         pcs = method.project(factors, preparation.problem(anomalies, samples))
         return samples, pcs if factors.mixing is None else pcs @ factors.mixing
 
@@ -78,7 +78,7 @@ def linear_pcs(
     preparation: Preparation,
     factors: Factors,
     anomalies: Matrix,
-    check_level: LevelCheck | Literal[False],
+    level_check: LevelCheck | None,
 ) -> np.ndarray:
     """One pass. Missing cells take the values that the PCs imply, which is least squares."""
     projector, patterns = factors.linear_map(preparation.weights), factors.patterns
@@ -90,7 +90,7 @@ def linear_pcs(
         anomalies = anomalies.in_double()
     kind = np.complex64 if np.iscomplexobj(projector) else np.float32
     dtype = np.result_type(anomalies.dtype, kind)
-    by_row, by_column = _places(anomalies, check_level)
+    by_row, by_column = _places(anomalies, level_check)
     with serial_blas():
         pcs, overlaps, *seen = anomalies.fold(
             _project_tile,
@@ -98,7 +98,7 @@ def linear_pcs(
             by_row=[by_row],
             by_column=[by_column, projector.astype(dtype, order="C"), patterns.T],
         )
-    empty, patchy = _inspect(anomalies.shape, *seen, check_level=check_level)
+    empty, patchy = _inspect(anomalies.shape, *seen, level_check=level_check)
     if patchy:
         warn(
             f"{patchy:,} of the {anomalies.shape[1]:,} fitted cells are missing in these data, at "
@@ -114,9 +114,9 @@ def linear_pcs(
     return pcs[:, : len(factors)]
 
 
-def _places(anomalies: Matrix, check_level: LevelCheck | Literal[False]) -> tuple[Any, ...]:
+def _places(anomalies: Matrix, level_check: LevelCheck | None) -> tuple[Any, ...]:
     """The place of each row and column in the excerpt, which is empty if nothing is checked."""
-    return check_level.places() if check_level else tuple(np.full(n, -1) for n in anomalies.shape)
+    return level_check.places() if level_check else tuple(np.full(n, -1) for n in anomalies.shape)
 
 
 def _tally_gaps(block: np.ndarray, *places: np.ndarray) -> tuple[np.ndarray, Any, tuple]:
@@ -153,7 +153,7 @@ def _inspect(
     by_column: np.ndarray | None,
     by_row: np.ndarray | None,
     *,
-    check_level: LevelCheck | Literal[False],
+    level_check: LevelCheck | None,
 ) -> tuple[np.ndarray, int]:
     """Which rows are wholly missing, and how many cells have gaps besides."""
     n, p = shape
@@ -164,8 +164,8 @@ def _inspect(
             'These data have no values in the fitted cells, or (with climatology="own") gaps in '
             "all of them. Check the mask, or fill the gaps with data.eof.fill()."
         )
-    if check_level:
-        check_level.verify(parts[0])
+    if level_check:
+        level_check.verify(parts[0])
     return empty, int(np.count_nonzero(missing > empty.sum()))
 
 
@@ -177,12 +177,12 @@ def _complete_rows(
     preparation: Preparation,
     new: Repeated,
     method: Method,
-    check_level: LevelCheck | Literal[False],
+    level_check: LevelCheck | None,
 ) -> tuple[Samples, Matrix]:
     """Held anomalies without the wholly missing rows, for a method that projects by itself."""
-    rows, columns = _places(new.anomalies, check_level)
+    rows, columns = _places(new.anomalies, level_check)
     seen = new.anomalies.fold(_seen_only, _SEEN, by_row=[rows], by_column=[columns])
-    empty, patchy = _inspect(new.anomalies.shape, *seen, check_level=check_level)
+    empty, patchy = _inspect(new.anomalies.shape, *seen, level_check=level_check)
     if patchy and (not method.projects_gaps or len(preparation.patterns)):
         raise EofkitError(
             f"{patchy:,} of the fitted cells are missing in these data, and "

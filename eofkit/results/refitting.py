@@ -18,7 +18,7 @@ from eofkit.grid.matching import values_on
 from eofkit.grid.space import Field
 from eofkit.linalg.matrix import Matrix
 from eofkit.prepare.fitted import Preparation
-from eofkit.prepare.survey import time_basis
+from eofkit.prepare.survey import orthonormal_basis
 from eofkit.results import sampling, spectrum
 from eofkit.results.modes import Modes
 
@@ -39,15 +39,15 @@ def error_factors(
         return None
     # The field has a climatology of its own, which the PCs lose too.
     vectors = preparation.design.vectors(preparation.samples, preparation.series)[rows]
-    basis, anomalies = time_basis(vectors) / np.sqrt(len(vectors)), anomalies.select(rows)
+    basis, anomalies = orthonormal_basis(vectors), anomalies.select(rows)
 
     def unit(pcs: np.ndarray) -> np.ndarray:
         pcs = pcs[rows] - basis @ (basis.T @ pcs[rows])
         return pcs / np.linalg.norm(pcs, axis=0).clip(1e-300)
 
-    is_fitted = np.zeros(anomalies.shape[1], bool)
+    pcs, is_fitted = unit(pcs), np.zeros(anomalies.shape[1], bool)
     for at, fitted, own in pairs:
-        given = modes, anomalies, unit(pcs), fitted, own
+        given = modes, anomalies, pcs, fitted, own
         is_fitted[at] |= _gives_the_pcs(*given) or _gives_the_maps(*given)
     if not is_fitted.any():
         return None

@@ -26,12 +26,13 @@ from eofkit.prepare.fitted import Preparation
 from eofkit.prepare.layout import interpreted
 from eofkit.prepare.options import Options
 from eofkit.prepare.pipeline import prepare
-from eofkit.prepare.survey import time_basis
+from eofkit.prepare.survey import orthonormal_basis
 from eofkit.progress import Progress
 from eofkit.results import refitting, sampling
 from eofkit.results.modes import Modes
 from eofkit.results.tested import tested_dataset
 from eofkit.settings import require_memory
+from eofkit.stats.dependence import Dependence
 from eofkit.stats.pvalues import correlation_pvalues
 
 _MAPS = ("regression", "correlation", "effective_samples")
@@ -60,12 +61,13 @@ def regress(modes: Modes, field: Any, lags: Any, level: float, given: dict[str, 
             cycle, cleared = _unshared_cycle(modes, preparation, anomalies)
         maps = {name: np.empty((len(modes), len(shifts), len(space))) for name in _MAPS}
         tested = maps["correlation"] if factors is None else np.empty_like(maps["correlation"])
+        at_lag = partial(_at_lag, preparation, anomalies, sampling.dependence(preparation))
         with Progress("Regressing", len(shifts)) as progress:
             for i, lag in enumerate(shifts):
                 earlier = placed(modes._factors.pcs, lag) if lag else pcs
                 for group, also in ((cleared, cycle), (~cleared, None)):
                     if group.any():
-                        found = _at_lag(preparation, anomalies, earlier[:, group], lag, also)
+                        found = at_lag(earlier[:, group], lag, also)
                         for name, values in zip(_MAPS, found, strict=True):
                             maps[name][group, i] = values
                 if factors is not None:
@@ -214,8 +216,8 @@ def _cycle(samples: Samples) -> np.ndarray | None:
     if np.ptp(clock.elapsed) < 1.4 and clock.resolution >= DAY:
         return None
     kind = "monthly" if clock.resolution == MONTH else "harmonic"
-    basis = time_basis(Design.of(samples, kind, 0, np.empty((len(samples), 0))).cycle(samples))
-    return basis[:, 1:] / np.sqrt(len(basis)) if 1 < basis.shape[1] <= len(basis) / 2 else None
+    basis = orthonormal_basis(Design.of_climatology(samples, kind).cycle(samples))
+    return basis[:, 1:] if 1 < basis.shape[1] <= len(basis) / 2 else None
 
 
 def _unshared_cycle(
@@ -241,7 +243,12 @@ def _unshared_cycle(
 
 
 def _at_lag(
-    preparation: Preparation, anomalies: Matrix, pcs: np.ndarray, lag: int, cycle: np.ndarray | None
+    preparation: Preparation,
+    anomalies: Matrix,
+    time: Dependence,
+    pcs: np.ndarray,
+    lag: int,
+    cycle: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The `_MAPS`. The `cycle` is removed from the field and the PCs, if one is given."""
     shared = np.isfinite(pcs).all(1)
@@ -250,9 +257,7 @@ def _at_lag(
         raise _too_few_times(n, lag)
     # The climatology and trend are fitted again over the shared times, to the field and the PCs.
     vectors = preparation.design.vectors(preparation.samples, preparation.series)
-    basis = time_basis(
-        (vectors if cycle is None else np.hstack([vectors, cycle]))[shared]
-    ) / np.sqrt(n)
+    basis = orthonormal_basis((vectors if cycle is None else np.hstack([vectors, cycle]))[shared])
     free = n - basis.shape[1] + 1
     if free < 4:
         raise _too_few_times(n, lag)
@@ -268,5 +273,5 @@ def _at_lag(
     pc_squares = (pcs**2).sum(0)[:, None]
     pc_squares[pc_squares < 1e-10 * n] = np.nan  # All of that PC was removed.
     correlations = np.clip(products / np.sqrt(pc_squares * squares), -1, 1)
-    sizes = sampling.dependence(preparation).at(shared, basis).effective_sizes(pcs, anomalies)
+    sizes = time.at(shared, basis).effective_sizes(pcs, anomalies)
     return products * varies / pc_squares, correlations, np.where(varies, sizes, np.nan)

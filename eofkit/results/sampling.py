@@ -14,7 +14,7 @@ from eofkit.grid.axes import dim_role
 from eofkit.grid.clock import DAY, MONTH, YEAR
 from eofkit.grid.samples import Samples
 from eofkit.prepare.fitted import Preparation
-from eofkit.prepare.survey import time_basis
+from eofkit.prepare.survey import orthonormal_basis
 from eofkit.stats.dependence import Dependence
 
 if TYPE_CHECKING:
@@ -85,8 +85,8 @@ def dependence(preparation: Preparation) -> Dependence:
         for seasons in (12 * hours + months, months, hours, 0 * months):
             if n >= _FEWEST_IN_SEASON * len(np.unique(seasons)):
                 break
-    basis = time_basis(preparation.design.vectors(samples, preparation.series))
-    removed = basis[:, int(preparation.design.anomaly is None) :] / np.sqrt(n)
+    basis = orthonormal_basis(preparation.design.vectors(samples, preparation.series))
+    removed = basis[:, int(preparation.design.anomaly is None) :]
     return Dependence(samples.rows // samples.mask.shape[-1], steps, seasons, dates, removed)
 
 
