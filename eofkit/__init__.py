@@ -13,28 +13,28 @@ from eofkit.settings import set_options
 if TYPE_CHECKING:
     from eofkit import methods, plot
     from eofkit.api import fit
-    from eofkit.coupling import cca, cpcca, mca, multi_cca, rda
+    from eofkit.coupled.api import cca, cpcca, mca, multi_cca, rda
+    from eofkit.coupled.result import Coupled
     from eofkit.files.opening import open_dataset
-    from eofkit.filling import fill
-    from eofkit.indices import index
-    from eofkit.local import gwpca
-    from eofkit.results.coupled import Coupled
-    from eofkit.results.local import LocalModes
-    from eofkit.results.modes import Modes
-    from eofkit.results.storage import load
+    from eofkit.indices.api import index
+    from eofkit.local.api import gwpca
+    from eofkit.local.result import LocalModes
+    from eofkit.model.storage import load
+    from eofkit.modes.result import Modes
+    from eofkit.prepare.filling.api import fill
 
 # Modules load on first use, so that importing eofkit costs next to nothing.
 _HOMES = {
     "fit": "api",
-    "index": "indices",
-    "fill": "filling",
-    "gwpca": "local",
+    "index": "indices.api",
+    "fill": "prepare.filling.api",
+    "gwpca": "local.api",
     "open_dataset": "files.opening",
-    "load": "results.storage",
-    "Modes": "results.modes",
-    "Coupled": "results.coupled",
-    "LocalModes": "results.local",
-} | dict.fromkeys(("mca", "cca", "rda", "cpcca", "multi_cca"), "coupling")
+    "load": "model.storage",
+    "Modes": "modes.result",
+    "Coupled": "coupled.result",
+    "LocalModes": "local.result",
+} | dict.fromkeys(("mca", "cca", "rda", "cpcca", "multi_cca"), "coupled.api")
 
 __all__ = [
     "Coupled",

@@ -14,10 +14,10 @@ from eofkit.errors import EofkitError
 from eofkit.linalg.svd import SOLVERS
 from eofkit.methods import as_method
 from eofkit.methods.base import Method
+from eofkit.model.sign import check_request
+from eofkit.modes.result import Modes
+from eofkit.prepare.estimating import prepare
 from eofkit.prepare.options import Options
-from eofkit.prepare.pipeline import prepare
-from eofkit.results.modes import Modes
-from eofkit.results.sign import check_request
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -16,8 +16,8 @@ import matplotlib.pyplot  # noqa: F401
 import numpy as np
 
 import eofkit.cli.fit
+import eofkit.model.storage
 import eofkit.recipes
-import eofkit.results.storage
 from _eofkit_launcher import main
 
 

@@ -58,8 +58,8 @@ def test_a_diurnal_climatology_is_saved_repeated_and_undone():
 def test_a_design_without_a_diurnal_cycle_is_refitted_as_it_was(monkeypatch, days):
     array, _ = with_cycles(days, 4)
     with monkeypatch.context() as format_1:
-        format_1.setattr("eofkit.prepare.baseline.times_of_day", lambda _: ())
-        format_1.setattr("eofkit.prepare.baseline._annual_terms", lambda _: (6, 0.0))
+        format_1.setattr("eofkit.prepare.design.times_of_day", lambda _: ())
+        format_1.setattr("eofkit.prepare.design._annual_terms", lambda _: (6, 0.0))
         modes = array.eof.fit(anomaly="harmonic", n_modes=2)
     np.testing.assert_allclose(modes.project(array, climatology="own"), modes.pcs, atol=1e-6)
 
@@ -171,7 +171,7 @@ def test_cells_without_a_sound_fill_are_left_out(monkeypatch, season):
         values[::12, :12] = np.nan
         return as_matrix(values), "Filled."
 
-    monkeypatch.setattr("eofkit.prepare.imputation.impute", impute)
+    monkeypatch.setattr("eofkit.prepare.filling.imputation.impute", impute)
     found = holed.eof.fit(missing="fill", season=season, n_modes=2)
     assert "could not be filled in 12 cells" in " ".join(found.notes)
     assert_same_modes(found, whole.where(whole.lat > -70).eof.fit(season=season, n_modes=2))

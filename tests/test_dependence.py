@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal
 
+from eofkit.analysis.dependence import Dependence
+from eofkit.analysis.pvalues import correlation_pvalues
+from eofkit.analysis.surrogates import Surrogates
 from eofkit.linalg.sources import as_matrix
-from eofkit.stats.dependence import Dependence
-from eofkit.stats.pvalues import correlation_pvalues
-from eofkit.stats.surrogates import Surrogates
 
 BAND = signal.butter(3, [0.2, 0.3], "band")
 FILTERS = {"white": ([1], [1]), "red": ([1], [1, -0.8]), "band": BAND}

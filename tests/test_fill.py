@@ -10,8 +10,8 @@ import eofkit
 from _eofkit_launcher import main
 from eofkit import EofkitError, EofkitWarning
 from eofkit.linalg.sources import as_matrix
-from eofkit.methods import dineof
-from eofkit.prepare.imputation import impute
+from eofkit.prepare.filling import dineof
+from eofkit.prepare.filling.imputation import impute
 from eofkit.prepare.layout import lay_out
 from eofkit.prepare.options import Options
 

@@ -12,7 +12,7 @@ from scipy import special
 
 import eofkit
 from eofkit.methods import Extended
-from eofkit.results.storage import FORMAT_VERSION
+from eofkit.model.storage import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "saved"
 WINDS = xr.load_dataset(Path(__file__).parents[1] / "data" / "wind_pacific.nc")

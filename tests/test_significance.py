@@ -7,7 +7,7 @@ from planted import field, with_spectrum
 from scipy import signal
 
 from eofkit import EofkitError, EofkitWarning
-from eofkit.stats import bootstrap
+from eofkit.analysis import bootstrap
 
 
 def red(rng, n, p, lagged):

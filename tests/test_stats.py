@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from eofkit.analysis import pvalues
+from eofkit.analysis.orthomax import rotation
 from eofkit.linalg.small import nearest_orthonormal
-from eofkit.stats import pvalues
-from eofkit.stats.rotation import rotation
 
 
 def draw(rng, shape, is_complex=False):

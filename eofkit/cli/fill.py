@@ -8,11 +8,11 @@ from pathlib import Path
 import xarray as xr
 
 from eofkit.cli import arguments as shared
-from eofkit.filling import OPTIONS, fill
 from eofkit.grid.fields import choose_fields
 from eofkit.outputs.kinds import FILLED, require_netcdf
 from eofkit.outputs.netcdf import write_netcdf
-from eofkit.prepare.imputation import Facts
+from eofkit.prepare.filling.api import OPTIONS, fill
+from eofkit.prepare.filling.imputation import Facts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

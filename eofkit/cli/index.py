@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from eofkit.cli import arguments as shared
-from eofkit.indices import INDICES, index
+from eofkit.indices.api import INDICES, index
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

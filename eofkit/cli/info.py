@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from eofkit.cli import arguments as shared
-from eofkit.info import describe
+from eofkit.cli.describing import describe
 
 _OPTIONS = ("var", "dim", "lat", "lon", "season", "weights", "invalid", "stamps")
 

@@ -29,17 +29,16 @@ REGISTRY = {
     "pop": "pop.POP",
     "opa": "opa.OPA",
 }
-# The sides of coupled results, which are loaded as methods but cannot be asked of `fit`.
-_SIDES = {"coupled": "whitening.Side", "coupled_hilbert": "whitening.HilbertSide"}
 _NAMES = {path.partition(".")[2]: name for name, path in REGISTRY.items()}
 __all__ = ["Method", *_NAMES]
 
 
 def method_class(name: str) -> type[Method]:
-    if path := (REGISTRY | _SIDES).get(name):
+    if path := REGISTRY.get(name):
         module, _, attribute = path.partition(".")
         return getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
-    # A user's own. The latest definition counts, as when a notebook cell is run again.
+    # A side of a coupled result, or a user's own. The latest definition counts, as when a
+    # notebook cell is run again.
     kinds = Method.__subclasses__()
     for kind in kinds:
         kinds += kind.__subclasses__()

@@ -10,8 +10,8 @@ import numpy as np
 from eofkit.errors import EofkitError
 from eofkit.linalg.matrix import PER_ROW, Matrix
 from eofkit.methods.base import Factors, Method, Problem
-from eofkit.methods.domain import require_within
-from eofkit.methods.family import SINGLE_LIMIT, Cells, Family
+from eofkit.methods.shared.domain import require_within
+from eofkit.methods.shared.family import SINGLE_LIMIT, Cells, Family
 
 # A mean of 0, or a probability of 1, is moved by this much so that its link is finite.
 _MARGIN = np.finfo(float).eps

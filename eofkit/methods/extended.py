@@ -20,7 +20,7 @@ from eofkit.linalg.filtered import Filtered
 from eofkit.linalg.matrix import PER_COLUMN, Matrix
 from eofkit.linalg.tiles import Tile, as_index, length, panel_width, spans
 from eofkit.methods.base import Factors, Method, Problem
-from eofkit.methods.timeseries import filtered_eofs, window_starts
+from eofkit.methods.shared.timeseries import filtered_eofs, window_starts
 from eofkit.settings import require_memory
 
 _PURPOSE = 'method="extended"'

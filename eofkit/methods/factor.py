@@ -15,7 +15,7 @@ import numpy as np
 from eofkit.errors import EofkitError
 from eofkit.linalg.matrix import Matrix
 from eofkit.methods.base import Extra, Factors, Method, Problem
-from eofkit.methods.lowrank import Iteration, as_factors
+from eofkit.methods.shared.lowrank import Iteration, as_factors
 
 # The share of a cell's variance that stays noise, where the likelihood would take it to 0.
 _LEAST_NOISE = 1e-8

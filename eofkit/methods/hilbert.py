@@ -18,7 +18,7 @@ from eofkit.linalg.sources import as_matrix
 from eofkit.linalg.threads import serial_blas
 from eofkit.linalg.tiles import length, spans
 from eofkit.methods.base import Factors, Method, Problem
-from eofkit.methods.timeseries import filtered_eofs, project_from_state
+from eofkit.methods.shared.timeseries import filtered_eofs, project_from_state
 
 DECAY = 2.0
 _SHORTEST = 4

@@ -18,8 +18,8 @@ import numpy as np
 
 from eofkit.errors import EofkitError
 from eofkit.linalg.small import nearest_orthonormal
-from eofkit.methods import lowrank
 from eofkit.methods.base import Extra, Factors, Method, Problem
+from eofkit.methods.shared import lowrank
 
 Derivatives = tuple[np.ndarray, np.ndarray, np.ndarray]
 

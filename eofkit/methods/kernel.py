@@ -15,8 +15,8 @@ from eofkit.errors import EofkitError
 from eofkit.linalg.matrix import PER_ROW, Matrix
 from eofkit.linalg.threads import serial_blas
 from eofkit.linalg.tiles import column_squares, spans
-from eofkit.methods import lowrank
 from eofkit.methods.base import Extra, Factors, Method, Problem
+from eofkit.methods.shared import lowrank
 from eofkit.settings import fits_in_memory, in_bytes, require_memory
 
 # The share of the memory budget that the fitted maps, which `project` needs, may take.

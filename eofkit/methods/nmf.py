@@ -15,8 +15,8 @@ import numpy as np
 from eofkit.errors import EofkitError
 from eofkit.linalg.matrix import Matrix
 from eofkit.methods.base import Extra, Factors, Method, Problem
-from eofkit.methods.domain import require_within
-from eofkit.methods.lowrank import Iteration, as_factors
+from eofkit.methods.shared.domain import require_within
+from eofkit.methods.shared.lowrank import Iteration, as_factors
 
 _WANTED = "values that are never negative"
 # Steps over which progress is judged, as single ones gain erratically. Small data can afford more.

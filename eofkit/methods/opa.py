@@ -13,7 +13,7 @@ import numpy as np
 from eofkit.errors import EofkitError
 from eofkit.linalg.tiles import length
 from eofkit.methods.base import Extra, Factors, Method, Problem
-from eofkit.methods.timeseries import check_n_pca, first_modes, reduced, window_starts
+from eofkit.methods.shared.timeseries import check_n_pca, first_modes, reduced, window_starts
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,8 +12,8 @@ import numpy as np
 
 from eofkit.errors import EofkitError
 from eofkit.methods.base import Extra, Factors, Method, Problem
-from eofkit.methods.lowrank import shared_variances
-from eofkit.methods.timeseries import (
+from eofkit.methods.shared.lowrank import shared_variances
+from eofkit.methods.shared.timeseries import (
     check_n_pca,
     first_modes,
     project_from_state,

@@ -17,10 +17,10 @@ import numpy as np
 
 from eofkit.errors import EofkitError, warn
 from eofkit.linalg.matrix import PER_ROW, Matrix
-from eofkit.methods import lowrank
 from eofkit.methods.base import Extra, Factors, Method, Problem
-from eofkit.methods.reweighting import HUBER, Loss, column_step, less_product, row_step
-from eofkit.methods.tails import cell_scales
+from eofkit.methods.shared import lowrank
+from eofkit.methods.shared.reweighting import HUBER, Loss, column_step, less_product, row_step
+from eofkit.methods.shared.tails import cell_scales
 from eofkit.settings import require_memory
 
 # Where each loss turns from a square to an absolute value, in residual scales.

@@ -17,10 +17,10 @@ import numpy as np
 from eofkit.errors import EofkitError
 from eofkit.linalg.matrix import PER_ROW, Matrix
 from eofkit.linalg.svd import truncated_svd
-from eofkit.methods import lowrank
 from eofkit.methods.base import Extra, Factors, Method, Problem
-from eofkit.methods.reweighting import less_product
-from eofkit.methods.tails import are_maps_skewed, tail_scale
+from eofkit.methods.shared import lowrank
+from eofkit.methods.shared.reweighting import less_product
+from eofkit.methods.shared.tails import are_maps_skewed, tail_scale
 
 _MAD_TO_DEVIATION = 1.4826
 # Long maps have nearly equal lengths, and a slightly longer one is not grossly wrong.

@@ -17,8 +17,8 @@ from scipy import sparse
 
 from eofkit.errors import EofkitError
 from eofkit.linalg.svd import truncated_svd
-from eofkit.methods import lowrank
 from eofkit.methods.base import Factors, Method, Problem
+from eofkit.methods.shared import lowrank
 from eofkit.progress import Progress
 from eofkit.settings import require_memory
 

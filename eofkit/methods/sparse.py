@@ -23,8 +23,8 @@ import numpy as np
 from eofkit.errors import EofkitError
 from eofkit.linalg.matrix import Matrix
 from eofkit.linalg.small import nearest_orthonormal
-from eofkit.methods import lowrank
 from eofkit.methods.base import Extra, Factors, Method, Problem
+from eofkit.methods.shared import lowrank
 from eofkit.settings import require_memory
 
 # The size, in multiples of the number of modes, at which the basis is cut back.

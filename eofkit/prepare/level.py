@@ -18,9 +18,9 @@ import numpy as np
 from eofkit.errors import EofkitError
 from eofkit.grid.samples import Samples
 from eofkit.grid.space import Field
-from eofkit.prepare.baseline import is_dated, is_submonthly
-from eofkit.prepare.fitted import Preparation
-from eofkit.prepare.repeat import Repeated
+from eofkit.prepare.applying import Repeated
+from eofkit.prepare.design import is_dated, is_submonthly
+from eofkit.prepare.preparation import Preparation
 from eofkit.prepare.screening import ZERO_IS_A_FLAG
 
 _ROWS, _CELLS, _MODES = 128, 512, 5

@@ -8,8 +8,8 @@ import numpy as np
 
 from eofkit.grid.samples import Samples
 from eofkit.linalg.matrix import Matrix
-from eofkit.prepare import baseline
-from eofkit.prepare.baseline import CYCLE_NOTICE, Design
+from eofkit.prepare import design as baseline
+from eofkit.prepare.design import CYCLE_NOTICE, Design
 from eofkit.prepare.survey import time_basis
 from eofkit.settings import fits_in_memory
 

@@ -13,14 +13,14 @@ from typing import Any
 import eofkit
 from eofkit.api import check_solver, checked_modes
 from eofkit.errors import EofkitError
-from eofkit.indices import INDICES
+from eofkit.indices.api import INDICES
 from eofkit.methods import REGISTRY, as_method, method_class
+from eofkit.model.sign import check_request
+from eofkit.model.storage import FORMAT_VERSION
+from eofkit.modes.result import Modes
 from eofkit.prepare.options import Options
 from eofkit.recipes.inputs import Input
 from eofkit.recipes.tables import check_keys, keywords, of_type, one_of, texts, within
-from eofkit.results.modes import Modes
-from eofkit.results.sign import check_request
-from eofkit.results.storage import FORMAT_VERSION
 
 PAIRS = ("mca", "cca", "rda", "cpcca")
 # Type: how many inputs it takes (None for two or more), and what it gives.

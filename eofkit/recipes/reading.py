@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from eofkit.errors import EofkitError
+from eofkit.modes.plots import CoupledPlots, LocalPlots, Plots
 from eofkit.plot.saving import DPI, check_dpi, file_type
 from eofkit.plot.sheet import check_width
 from eofkit.plot.style import Style
 from eofkit.recipes.analyses import Analysis
 from eofkit.recipes.inputs import Input
 from eofkit.recipes.tables import check_keys, keywords, of_type, one_of, texts, within
-from eofkit.results.plotting import CoupledPlots, LocalPlots, Plots
 
 _PLOTS = {"modes": Plots, "coupled": CoupledPlots, "local": LocalPlots, "table": Plots}
 _STYLE = [field.name for field in dataclasses.fields(Style)]

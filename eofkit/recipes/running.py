@@ -13,6 +13,8 @@ from typing import Any
 import xarray as xr
 
 from eofkit.errors import EofkitError, recorded_warnings, warn
+from eofkit.model import storage
+from eofkit.model.storage import checksums
 from eofkit.outputs.drafts import check_target
 from eofkit.outputs.kinds import FIGURE, RESULT
 from eofkit.outputs.netcdf import read_netcdf, write_netcdf
@@ -20,8 +22,6 @@ from eofkit.plot.saving import save_figure
 from eofkit.recipes.analyses import Analysis
 from eofkit.recipes.reading import Drawing, outside, read_recipe
 from eofkit.recipes.tables import within
-from eofkit.results import storage
-from eofkit.results.storage import checksums
 
 CACHE = ".eofkit-cache"
 _WARNINGS = "eofkit_warnings"

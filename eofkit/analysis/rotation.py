@@ -1,0 +1,152 @@
+"""Rotated modes: another basis for the same fit, with all that projecting and saving need."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from eofkit.analysis.alignment import known_patterns, weighted_patterns
+from eofkit.analysis.inference import ROTATION
+from eofkit.analysis.matching import cosines, phases
+from eofkit.analysis.orthomax import KINDS, rotation
+from eofkit.checks import check_choice, check_count, check_switch
+from eofkit.errors import EofkitError
+from eofkit.linalg.threads import serial_blas
+from eofkit.methods.base import Extra, Factors
+from eofkit.modes.result import Modes
+
+
+def rotate(
+    modes: Modes,
+    n_modes: int | None,
+    kind: str,
+    scaled: bool,
+    kaiser: bool,
+    weighted: bool,
+    power: float,
+    target: Any,
+) -> Modes:
+    if reason := modes.method.own_basis:
+        raise EofkitError(f'Modes of method="{modes.method.name}" cannot be rotated: {reason}.')
+    modes._require("rotate")
+    _check(modes, n_modes, kind, target, scaled=scaled, kaiser=kaiser, weighted=weighted)
+    modes = modes.sel(modes._numbers[:n_modes])
+    factors, preparation = modes._factors, modes._preparation
+    with serial_blas():
+        vectors = weighted_patterns(modes)
+        correlations, overlaps = _correlations(factors), vectors @ vectors.conj().T
+        # From uncorrelated PCs or orthonormal patterns, so an earlier rotation leaves no trace.
+        start = _power(correlations, 0.5) if scaled else _power(overlaps, -0.5)
+        if kind == "procrustes":
+            numbers, known = known_patterns(modes, target, "the target patterns")
+            turn = _towards(start @ vectors, known)
+        elif weighted:
+            loadings = (factors.patterns / preparation.scale).reshape(len(modes), -1)
+            areas = np.resize(preparation.areas, loadings.shape[1])
+            turn = rotation((start @ loadings).T, kind, kaiser=kaiser, weights=areas, power=power)
+        else:
+            turn = rotation((start @ vectors).T, kind, kaiser=kaiser, power=power)
+        oblique = not scaled or kind == "promax"
+        factors = _turned(modes, turn.T @ start, correlations, overlaps, oblique)
+    if kind == "procrustes":
+        factors = _following(factors, turn.T @ start @ vectors, numbers, known)
+    changed = {"unscaled": not scaled, "no Kaiser": not kaiser, "unweighted": not weighted}
+    label = ", ".join([f"{kind} of {len(modes)}", *(word for word in changed if changed[word])])
+    factors = dataclasses.replace(factors, details={**factors.details, ROTATION: label})
+    factors = factors.take(np.argsort(-factors.variances, kind="stable"))
+    rotated = Modes._of(factors, preparation, modes.method)
+    if kind != "procrustes":
+        return rotated
+    extras = rotated._factors.extras
+    return rotated._signed(phases(np.nan_to_num(extras["target_congruence"].values)))
+
+
+def _check(modes: Modes, n_modes: Any, kind: str, target: Any, **switches: Any) -> None:
+    check_choice("rotation", kind, (*KINDS, "procrustes"))
+    if (kind == "procrustes") != (target is not None):
+        raise EofkitError(
+            'kind="procrustes" turns modes towards the patterns in target=. Pass both or neither.'
+        )
+    if len(modes) < 2:
+        raise EofkitError("One mode alone cannot be rotated. Fit or select at least two.")
+    if n_modes is not None:
+        check_count("n_modes, the number of modes to rotate,", n_modes, 2, len(modes))
+    for name, value in switches.items():
+        check_switch(name, value)
+
+
+def _correlations(factors: Factors) -> np.ndarray:
+    if factors.covariances is None:
+        return np.eye(len(factors))
+    pcs = np.nan_to_num(factors.pcs.T).astype(np.result_type(factors.pcs, np.float64))
+    return cosines(pcs, pcs).conj()
+
+
+def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+    values, vectors = np.linalg.eigh(matrix)
+    if values[0] <= 1e-14 * values[-1]:
+        raise EofkitError("Some of these modes are empty or repeat others. Rotate fewer modes.")
+    return (vectors * values**exponent) @ vectors.conj().T
+
+
+def _towards(vectors: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The unitary turn whose first columns bring `vectors` nearest to `known`."""
+    k, m = len(vectors), len(known)
+    if m > k:
+        raise EofkitError(f"There are {m} target patterns for {k} modes. Rotate at least {m}.")
+    if np.iscomplexobj(known) and not np.iscomplexobj(vectors):
+        raise EofkitError("The target patterns are complex and these modes real. Give real ones.")
+    left, _, right = np.linalg.svd(vectors.conj() @ np.nan_to_num(known).T)
+    # What no target claims is left as its own principal axes.
+    rest = left[:, m:].T @ vectors
+    axes = np.linalg.eigh(rest.conj() @ rest.T)[1]
+    return np.hstack([left[:, :m] @ right, left[:, m:] @ axes])
+
+
+def _turned(
+    modes: Modes, change: np.ndarray, correlations: np.ndarray, overlaps: np.ndarray, oblique: bool
+) -> Factors:
+    """The same fit with the patterns ``change @ patterns``, rescaled for PCs of unit variance."""
+    factors = modes._factors
+    mixing = np.linalg.inv(change)
+    correlations = mixing.conj().T @ correlations @ mixing
+    sizes = np.sqrt(correlations.diagonal().real)
+    mixing, change = mixing / sizes, change * sizes[:, None]
+    # Correlated modes get the variance of the nearest uncorrelated ones, so none counts twice.
+    apart = _power(correlations / np.outer(sizes, sizes), 0.5) @ change
+    if (weights := factors.state.get("deviance_weights")) is not None:
+        # On a link scale, the modes share the deviance and not the variance of the link.
+        overlaps = (factors.patterns * weights) @ factors.patterns.T
+    shares = (apart @ overlaps @ apart.conj().T).diagonal().real
+    covariances = factors.covariances
+    if oblique or covariances is not None:
+        covariances = factors.patterns if covariances is None else covariances
+        covariances = np.tensordot(mixing.conj().T, covariances, 1)
+    projector = None
+    if modes.method.linear:
+        projector = factors.linear_map(modes._preparation.weights) @ mixing
+    return dataclasses.replace(
+        factors,
+        pcs=factors.pcs @ mixing,
+        patterns=np.tensordot(change, factors.patterns, 1),
+        variances=shares * (factors.variances.sum() / shares.sum()),
+        projector=projector,
+        covariances=covariances,
+        extras={name: extra for name, extra in factors.extras.items() if "mode" not in extra.dims},
+        mixing=mixing if factors.mixing is None else factors.mixing @ mixing,
+    )
+
+
+def _following(
+    factors: Factors, vectors: np.ndarray, numbers: np.ndarray, known: np.ndarray
+) -> Factors:
+    """With extras that say which target each mode follows, and how closely."""
+    spare = (0, len(factors) - len(numbers))
+    likeness = np.pad(cosines(vectors, known).diagonal(), spare, constant_values=np.nan)
+    extras = {
+        "target": Extra(("mode",), np.pad(numbers, spare), "Target pattern; 0 for none"),
+        "target_congruence": Extra(("mode",), likeness, "Cosine with the target", odd=True),
+    }
+    return dataclasses.replace(factors, extras={**factors.extras, **extras})

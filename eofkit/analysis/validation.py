@@ -1,0 +1,85 @@
+"""Bi-cross-validation (Owen and Perry, 2009): predicting held-out cells at held-out times.
+
+Holding out times alone always favours more modes. Here the modes of half the cells, fitted without
+a block of times, give that block's PCs, and those must predict the other half of the cells. The
+times next to the block are left out of the fit too, as far as the field remembers them (Racine,
+2000).
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from eofkit.analysis.bootstrap import small_space
+from eofkit.analysis.dependence import Dependence
+from eofkit.linalg.threads import serial_blas
+from eofkit.methods.base import Problem
+from eofkit.progress import Progress
+
+_FEW_CELLS, _SPLITS_OF_FEW = 1000, 4
+
+Masks = tuple[np.ndarray, np.ndarray]  # n×1: the rows that are fitted, and those that are held out.
+
+
+def prediction_errors(
+    problem: Problem, time: Dependence, most: int, folds: list[np.ndarray]
+) -> np.ndarray:
+    """The error with 0, 1, ... modes, as a fraction of the variance; up to `most`, or the rank."""
+    rng = np.random.default_rng(problem.seed)
+    cells = np.flatnonzero(problem.weights)
+    halves = []
+    for _ in range(_SPLITS_OF_FEW if len(cells) < _FEW_CELLS else 1):
+        first, second = map(np.sort, np.array_split(rng.permutation(cells), 2))
+        halves += [(first, second), (second, first)]
+    gains: list[np.ndarray] = []
+    masks: list[Masks] = []
+    with Progress("Cross-validating", len(halves)) as progress:
+        for seen, hidden in halves:
+            half = dataclasses.replace(
+                problem,
+                anomalies=problem.anomalies.select(columns=seen),
+                weights=problem.weights[seen],
+            )
+            scores = small_space(half, most)
+            masks = masks or _masks(time, scores[:, :most], folds)
+            gains += _gains(scores, problem, hidden, most, masks)
+            progress.advance()
+    reached = min(most, max(map(len, gains)))
+    total = problem.weighted.column_squares().sum() * len(halves) / 2
+    # A half whose rank has run out gains nothing more.
+    gained = sum(np.pad(gain, (0, reached - len(gain))) for gain in gains)
+    return np.maximum(1 - np.append(0, np.cumsum(gained)) / total, 0)
+
+
+def _masks(time: Dependence, scores: np.ndarray, folds: list[np.ndarray]) -> list[Masks]:
+    terms = time.memory(scores).terms.mean(1)
+    reach = int(np.searchsorted(np.cumsum(terms), 0.9 * terms.sum()))
+    masks = []
+    for rows in folds:
+        near = held = np.isin(np.arange(len(time)), rows)
+        if time.steps is not None:
+            first, last = time.steps[rows].min(), time.steps[rows].max()
+            margin = min(reach, np.ptp(time.steps) // 10)
+            near = (time.steps >= first - margin) & (time.steps <= last + margin)
+        masks.append((~(held if near.all() else near)[:, None], held[:, None]))
+    return masks
+
+
+def _gains(
+    scores: np.ndarray, problem: Problem, hidden: np.ndarray, most: int, masks: list[Masks]
+) -> list[np.ndarray]:
+    """For each fold, by how much each further mode lowers the sum of squared errors."""
+    target, gains = problem.weighted.select(columns=hidden), []
+    with serial_blas():
+        for fitted, held in masks:
+            values, vectors = np.linalg.eigh(scores.T @ (scores * fitted))
+            order = np.flatnonzero(values > 1e-12 * values[-1])[::-1][:most]
+            pcs = scores @ (vectors[:, order] / np.sqrt(values[order]))
+            products = target.tdot(np.hstack([pcs * fitted, pcs * held]))
+            patterns, observed = np.split(products, 2, axis=1)
+            overlaps = (pcs.T @ (pcs * held)) * (patterns.T @ patterns)
+            cost = 2 * np.tril(overlaps).sum(1) - overlaps.diagonal()
+            gains.append(2 * (patterns * observed).sum(0) - cost)
+    return gains

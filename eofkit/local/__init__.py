@@ -1,0 +1,1 @@
+"""Geographically weighted PCA: the call, its algebra, result and figures."""

@@ -1,0 +1,126 @@
+"""`LocalModes`, the result of geographically weighted PCA."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from eofkit.model import display
+from eofkit.model.result import Result
+
+if TYPE_CHECKING:
+    from eofkit.modes.plots import LocalPlots
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class LocalModes(Result):
+    """The principal components of several variables around each place.
+
+    It is immutable, computed, and free of the input data; each member is a new copy. The
+    dimension ``mode`` counts from 1. Members are NaN where a place has no data.
+    """
+
+    _arrays: dict[str, xr.DataArray]
+    _recipe: dict[str, Any]
+    _notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return self._arrays["eigenvalues"].sizes["mode"]
+
+    @property
+    def n_modes(self) -> int:
+        """The number of modes."""
+        return len(self)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The labels along the dimension ``variable``."""
+        return tuple(self._arrays["eigenvectors"]["variable"].values.tolist())
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The options, as plain values."""
+        return copy.deepcopy(self._recipe)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader of the result should know, such as places that were left out."""
+        return self._notes
+
+    @property
+    def eigenvectors(self) -> xr.DataArray:
+        """The loadings of the variables, of unit length; NaN where the eigenvalue is 0."""
+        return self._arrays["eigenvectors"].copy()
+
+    @property
+    def eigenvalues(self) -> xr.DataArray:
+        """The local variance of each mode."""
+        return self._arrays["eigenvalues"].copy()
+
+    @property
+    def total_variance(self) -> xr.DataArray:
+        """The local variance of all modes, kept or not."""
+        return self._arrays["total_variance"].copy()
+
+    @property
+    def variance_fraction(self) -> xr.DataArray:
+        """Each mode's share of the local variance."""
+        total = self._arrays["total_variance"]
+        fraction = self._arrays["eigenvalues"] / total.where(total > 0)
+        attrs = {"long_name": "Fraction of local variance", "units": "1"}
+        return fraction.rename("variance_fraction").assign_attrs(attrs)
+
+    @property
+    def scores(self) -> xr.DataArray:
+        """Each observation, less its local mean, projected on the modes of its own place."""
+        return self._arrays["scores"].copy()
+
+    @property
+    def bandwidth(self) -> xr.DataArray:
+        """The bandwidth of the kernel at each place."""
+        return self._arrays["bandwidth"].copy()
+
+    @property
+    def leading_variable(self) -> xr.DataArray:
+        """The variable with the largest loading in magnitude; "" where there is no loading."""
+        sizes = np.abs(self._arrays["eigenvectors"].values)
+        first = np.where(np.isnan(sizes[:, 0]), -1, sizes.argmax(1))
+        names = self.eigenvalues.copy(data=np.array([*self.variables, ""])[first])
+        names.attrs = {"long_name": "Variable with the largest loading"}
+        return names.rename("leading_variable")
+
+    @property
+    def plot(self) -> LocalPlots:
+        """Figures: call it, or use one of its methods."""
+        from eofkit.modes.plots import LocalPlots
+
+        return LocalPlots(self)
+
+    def _summary(self) -> display.Summary:
+        recipe, widths = self._recipe, self._arrays["bandwidth"]
+        sizes = " × ".join(f"{dim} {size}" for dim, size in widths.sizes.items())
+        reach = " to ".join(dict.fromkeys(f"{w:.4g}" for w in (widths.min(), widths.max())))
+        kernel = f"{recipe['kernel']}, bandwidth {reach} {widths.attrs.get('units', '')}".strip()
+        if recipe["neighbours"]:
+            kernel += f" ({recipe['neighbours']:,} neighbours)"
+        names = self.variables
+        names = names if len(names) <= 12 else (*names[:10], "...", names[-1])
+        facts = [
+            ("variables", ", ".join(names) + (" (standardized)" if recipe["standardize"] else "")),
+            ("places", f"{int(widths.count()):,} ({sizes})"),
+            *([("pooled", ", ".join(recipe["dim"]))] if recipe["dim"] else []),
+            ("kernel", kernel),
+            ("weights", recipe["weighting"]),
+        ]
+        fractions = self.variance_fraction.values.reshape(len(self), -1)
+        ranges = np.nanquantile(fractions, [0, 0.5, 1], axis=1)
+        columns = {"mode": [str(number) for number in self.eigenvalues["mode"].values]} | {
+            title: [f"{value:.2%}" for value in values]
+            for title, values in zip(("least variance", "median", "most"), ranges, strict=True)
+        }
+        title = f"eofkit.LocalModes: {len(self)} mode{'s' if len(self) != 1 else ''}"
+        return display.Summary(title, facts, display.as_table(columns), self._notes)

@@ -1,0 +1,1 @@
+"""What several methods of `fit` have in common. Arrays only."""

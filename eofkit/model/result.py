@@ -1,0 +1,72 @@
+"""What every kind of result can do: be shown and be saved."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+import xarray as xr
+
+from eofkit.errors import EofkitError
+from eofkit.outputs.kinds import RESULT, TABLE, kind_of_result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from eofkit.model.display import Summary
+
+
+class Result:
+    def _summary(self) -> Summary:
+        raise NotImplementedError
+
+    def _table(self) -> pd.DataFrame:
+        raise EofkitError("This result has no PCs to make a table of. Save it as a .nc file.")
+
+    def to_dataset(self) -> xr.Dataset:
+        """One flat CF dataset with everything that `eofkit.load` needs.
+
+        Examples
+        --------
+        >>> xr.open_dataset("data/z500_djf.nc").eof.fit().to_dataset().eofs.dims
+        ('mode', 'lat', 'lon')
+        """
+        from eofkit.model import storage
+
+        return storage.to_dataset(self)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a file, whole or not at all.
+
+        Parameters
+        ----------
+        path : str or Path
+            A name that ends in ``.csv`` gets the table of PCs. Any other gets the whole result as
+            NetCDF, which `eofkit.load` reads back, unless its ending names another format.
+        overwrite : bool
+            Whether to replace a file that is not an earlier output of the same kind.
+
+        Examples
+        --------
+        >>> modes = xr.open_dataset("data/z500_djf.nc").eof.fit(n_modes=3)
+        >>> modes.save("modes.nc")
+        >>> modes.save("pcs.csv")
+        """
+        from eofkit.outputs import drafts, netcdf, table
+
+        kind = kind_of_result(path)
+        drafts.check_target(path, kind, overwrite)
+        if kind is TABLE:
+            table.write_table(self._table(), path, overwrite)
+        else:
+            netcdf.write_netcdf(self.to_dataset(), path, RESULT, overwrite)
+
+    def __repr__(self) -> str:
+        from eofkit.model.display import as_text
+
+        return as_text(self._summary())
+
+    def _repr_html_(self) -> str:
+        from eofkit.model.display import as_html
+
+        return as_html(self._summary())

@@ -1,0 +1,1 @@
+"""The result of a fit as users see it, with its figures."""

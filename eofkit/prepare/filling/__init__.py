@@ -1,0 +1,1 @@
+"""Filling gaps, as a call of its own and as a step of the preparation."""

@@ -1,1 +1,0 @@
-"""Labelled results: `Modes`, what can be asked of it, and saving."""

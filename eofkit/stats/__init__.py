@@ -1,1 +1,0 @@
-"""Rotation, sampling errors and tests. Arrays only."""
