@@ -8,7 +8,7 @@ from typing import Any
 
 import xarray as xr
 
-import eofkit
+from eofkit.public import public
 
 
 class _Forward:
@@ -18,10 +18,10 @@ class _Forward:
         self._name = name
 
     def __get__(self, accessor: Accessor | None, owner: type) -> Any:
-        function = getattr(eofkit, self._name)
+        function = public(self._name)
         if accessor is None:
             return function
-        bound = functools.partial(function, accessor._data)
+        bound = functools.partial(function, accessor._data)  # noqa: SLF001
         signature = inspect.signature(function)
         rest = signature.replace(parameters=list(signature.parameters.values())[1:])
         bound.__dict__.update(__doc__=function.__doc__, __name__=self._name, __signature__=rest)

@@ -14,7 +14,8 @@ from eofkit.errors import EofkitError
 from eofkit.linalg.svd import SOLVERS
 from eofkit.methods import as_method
 from eofkit.methods.base import Method
-from eofkit.model.sign import check_request
+from eofkit.model.fit import as_fit
+from eofkit.model.sign import check_request, oriented
 from eofkit.modes.result import Modes
 from eofkit.prepare.estimating import prepare
 from eofkit.prepare.options import Options
@@ -108,15 +109,17 @@ def fit(
         if anomalies.dtype.kind == "c" and not method.takes_complex:
             raise EofkitError(f'method="{method.name}" needs real values, but these are complex.')
         problem = preparation.problem(anomalies, n_modes=n_modes, solver=solver, seed=seed)
-        return Modes._of(method.fit(problem), preparation, method, sign)
+        return Modes(oriented(as_fit(method.fit(problem), preparation, method), sign))
 
 
 def check_solver(solver: Any, seed: Any) -> None:
+    """Refuse an unknown solver or a bad seed."""
     check_choice("solver", solver, SOLVERS)
     check_seed(seed)
 
 
 def checked_modes(n_modes: Any, method: Method, name: str = "n_modes") -> int | float | str | None:
+    """A valid count, fraction, "all" or None, for the argument of this `name`."""
     if n_modes is None:
         return None
     if is_number(n_modes, 1, whole=True):

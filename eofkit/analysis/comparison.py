@@ -7,57 +7,55 @@ the observed modes, and its pattern is the regression of its anomalies on the re
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from eofkit.analysis import inference as sampling
+from eofkit.analysis import inference
 from eofkit.errors import EofkitError
+from eofkit.grid.samples import Samples
+from eofkit.linalg.matrix import Matrix
 from eofkit.linalg.threads import serial_blas
 from eofkit.model import projection
-from eofkit.modes.result import Modes, named
+from eofkit.model.fit import Fit
+from eofkit.model.labelling import as_maps, mode_dim, named, per_mode
 from eofkit.prepare import known
-from eofkit.prepare.applying import Repeated, matched_layout, repeat
+from eofkit.prepare.applying import NewData
+from eofkit.prepare.counterparts import matched_layout
 
 _NORMAL_95 = 1.645
 
 
-def compare(modes: Modes, model: Any, remove: Any, **how: Any) -> xr.Dataset:
-    modes._require("compare")
-    sampling.require_real(modes, "compare")
-    if not modes.method.linear:
+def compare(fit: Fit, model: Any, remove: Any, **how: Any) -> xr.Dataset:
+    """The skill of each member of `model`. `how` holds the other options of `NewData`."""
+    fit.require("compare")
+    inference.require_real(fit, "compare")
+    if not fit.method.linear:
         raise EofkitError(
-            f'The PCs of method="{modes.method.name}" are no linear projection, so its modes are '
+            f'The PCs of method="{fit.method.name}" are no linear projection, so its modes are '
             'not basis functions. Compare a fit with method="eof", or use project(model, "own").'
         )
-    if isinstance(model, Modes):
-        raise EofkitError(
-            "compare() takes the model's data, not its modes. To match two sets of modes, use "
-            "model_modes.align(these)."
-        )
-    dims = matched_layout(modes._preparation, model).sample_dims
+    dims = matched_layout(fit.preparation, model).sample_dims
     if not dims:
         raise EofkitError("compare() needs a record in time, but this is one map. Use project().")
-    return _over_members(modes, model, remove, how, dims[:-1])
+    return _over_members(fit, model, remove, how, dims[:-1])
 
 
 def _over_members(
-    modes: Modes, model: Any, remove: Any, how: dict[str, Any], dims: Sequence[Hashable]
+    fit: Fit, model: Any, remove: Any, how: dict[str, Any], dims: Sequence[Hashable]
 ) -> xr.Dataset:
     """Each member has a climatology of its own, as members may be different models."""
     if not dims:
-        skill = partial(_skill, modes)
-        return repeat(
-            modes._preparation, model, skill, climatology="own", remove=remove, hold=True, **how
-        )
+        new = NewData.of(fit.preparation, model, climatology="own", remove=remove, **how)
+        with new.held() as (samples, anomalies, _):
+            return _skill(fit, samples, anomalies)
     dim, members = dims[0], []
     for i in range(model.sizes[dim]):
         member = model.isel({dim: i})
         series = _of_member(remove, member, dim, i)
         member = member.drop_vars([name for name in model.coords if model[name].dims == (dim,)])
-        members.append(_over_members(modes, member, series, how, dims[1:]))
+        members.append(_over_members(fit, member, series, how, dims[1:]))
     joined = xr.concat(members, dim, data_vars="all", coords="minimal", compat="override")
     labels = {name: v.variable for name, v in model.coords.items() if v.dims == (dim,)}
     return joined.assign_coords(labels)
@@ -73,10 +71,9 @@ def _of_member(remove: Any, member: Any, dim: Hashable, position: int) -> Any:
     return remove.isel({dim: position})
 
 
-def _skill(modes: Modes, new: Repeated) -> xr.Dataset:
-    preparation, factors, space = modes._preparation, modes._factors, modes._preparation.space
-    anomalies = new.anomalies.hold(consume=True)
-    pcs = projection.linear_pcs(preparation, factors, anomalies, level_check=None)
+def _skill(fit: Fit, samples: Samples, anomalies: Matrix) -> xr.Dataset:
+    preparation, factors, space = fit.preparation, fit.factors, fit.preparation.space
+    pcs = projection.linear_pcs(fit, anomalies)
     if np.isnan(pcs).any():
         raise EofkitError(
             "The model is missing over nearly all of a mode, so it cannot be compared. Check its "
@@ -99,9 +96,8 @@ def _skill(modes: Modes, new: Repeated) -> xr.Dataset:
         crossed = anomalies.tdot(removed).T
         spread = removed.T @ removed @ preparation.patterns
         variances -= ((2 * crossed - spread) * preparation.patterns).sum(0) / (n - 1)
-    observed = factors.patterns if factors.covariances is None else factors.covariances
-    projector = factors.linear_map(preparation.weights)
-    freedom = max(1, n - len(preparation.coefficients))
+    observed, projector = factors.cell_covariances, factors.linear_map(preparation.weights)
+    freedom = max(1, n - len(preparation.baseline.coefficients))
     variables: dict[Hashable, xr.DataArray] = {}
     for field, at in space.parts():
         suffix = f"_{field.name}" if space.combined else ""
@@ -116,17 +112,17 @@ def _skill(modes: Modes, new: Repeated) -> xr.Dataset:
             ("noise_correlation", noise, "Pattern correlation that 5% of white noise reaches", "1"),
             ("rmse", error, "Root mean square error of the pattern", field.units or "1"),
         ):
-            variables[name + suffix] = modes._per_mode(values, name, long_name, units)
+            variables[name + suffix] = per_mode(fit, values, name, long_name, units)
     weights = preparation.weights[seen] ** 2
     fractions = patterns[:, seen] ** 2 @ weights / (variances[seen] @ weights or np.nan)
     for name, values, long_name in (
         ("amplitude_ratio", amplitudes, "Standard deviation of the PC, model over fitted"),
         ("variance_fraction", fractions, "Fraction of the model's variance"),
     ):
-        variables[name] = modes._per_mode(values, name, long_name, "1")
-    variables |= named("eofs", modes._maps(patterns, "eofs", "The model's pattern of {}"))
+        variables[name] = per_mode(fit, values, name, long_name)
+    variables |= named("eofs", as_maps(fit, patterns, "eofs", "The model's pattern of {}"))
     attrs = {"long_name": "The model's principal component", "units": "1"}
-    return xr.Dataset(variables | {"pcs": new.samples.label(pcs, modes._mode_dim(), "pcs", attrs)})
+    return xr.Dataset(variables | {"pcs": samples.label(pcs, mode_dim(fit), "pcs", attrs)})
 
 
 def _agreement(first: np.ndarray, second: np.ndarray, areas: np.ndarray) -> tuple[Any, Any]:

@@ -12,14 +12,14 @@ from collections.abc import Callable
 import numpy as np
 import xarray as xr
 
-from eofkit.analysis import inference as sampling
 from eofkit.analysis import spectrum
+from eofkit.analysis.timeline import dependence
 from eofkit.errors import EofkitError
 from eofkit.grid.labels import spread
 from eofkit.grid.matching import values_on
-from eofkit.grid.space import Field
+from eofkit.grid.space import Field, Space
 from eofkit.linalg.matrix import Matrix
-from eofkit.modes.result import Modes
+from eofkit.model.fit import Fit
 from eofkit.prepare.preparation import Preparation
 from eofkit.prepare.survey import orthonormal_basis
 
@@ -28,18 +28,18 @@ _UNLIKE, _MOST_UNLIKE = 0.01, 0.25
 
 
 def error_factors(
-    modes: Modes, preparation: Preparation, anomalies: Matrix, placed: Callable
+    fit: Fit, preparation: Preparation, anomalies: Matrix, placed: Callable
 ) -> np.ndarray | None:
     """k×p: the factor on the error of each cell's correlation at lag 0; NaN if it has no test.
 
     It is None if no field is a fitted one. `placed` moves PCs to the rows of `anomalies`.
     """
-    pairs, pcs = _same_cells(modes._preparation, preparation), placed(modes._factors.pcs)
+    pairs, pcs = _same_cells(fit.preparation.space, preparation.space), placed(fit.factors.pcs)
     rows = np.isfinite(pcs).all(1)
-    if not pairs or rows.sum() < 4 or "correlations" in modes._factors.lacks:
+    if not pairs or rows.sum() < 4 or "correlations" in fit.factors.lacks:
         return None
     # The field has a climatology of its own, which the PCs lose too.
-    vectors = preparation.design.vectors(preparation.samples, preparation.series)[rows]
+    vectors = preparation.baseline.vectors[rows]
     basis, anomalies = orthonormal_basis(vectors), anomalies.select(rows)
 
     def unit(pcs: np.ndarray) -> np.ndarray:
@@ -48,15 +48,15 @@ def error_factors(
 
     pcs, is_fitted = unit(pcs), np.zeros(anomalies.shape[1], bool)
     for at, fitted, own in pairs:
-        given = modes, anomalies, pcs, fitted, own
+        given = fit, anomalies, pcs, fitted, own
         is_fitted[at] |= _gives_the_pcs(*given) or _gives_the_maps(*given)
     if not is_fitted.any():
         return None
-    if "bootstrap" not in modes.method.tests or sampling.ROTATION in modes._factors.details:
-        return np.tile(np.where(is_fitted, np.nan, 1), (len(modes), 1))
-    ranks, every = spectrum.known_pcs(modes)
+    if "bootstrap" not in fit.method.tests or fit.rotation:
+        return np.tile(np.where(is_fitted, np.nan, 1), (len(fit), 1))
+    ranks, every = spectrum.known_pcs(fit)
     shares = anomalies.tdot(unit(placed(every))).T ** 2 / anomalies.column_squares().clip(1e-300)
-    return np.where(is_fitted, _weighted_factors(modes, ranks, shares), 1)
+    return np.where(is_fitted, _weighted_factors(fit, ranks, shares), 1)
 
 
 def discounted(
@@ -81,27 +81,29 @@ def comment(factors: np.ndarray) -> str:
     return cause + "so its tests are the stricter, the closer the neighbouring eigenvalues are."
 
 
-def _weighted_factors(modes: Modes, ranks: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """From the `shares` of each cell's variance that go with the modes of these `ranks`."""
-    own, values = modes._factors.variances[:, None], spectrum.eigenvalues(modes)
+def _weighted_factors(fit: Fit, ranks: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The factors, from the `shares` of each cell's variance in the modes of these `ranks`."""
+    own, values = fit.factors.variances[:, None], spectrum.eigenvalues(fit)
     # What the known modes leave is taken to lie at the nearest eigenvalue that it could have.
-    nearest = np.column_stack(spectrum.neighbours(modes)) if np.isnan(values).any() else values[-1:]
+    nearest = np.column_stack(spectrum.neighbours(fit)) if np.isnan(values).any() else values[-1:]
     nearest = own - abs(own - nearest).min(1, keepdims=True)
     ratios = np.hstack([values[ranks] / own, nearest / own])
     # Sampling alone parts equal eigenvalues, and adds this much to the square of a gap.
-    sizes = sampling.dependence(modes._preparation).variance_sizes(modes._factors.pcs)
+    sizes = dependence(fit.preparation).variance_sizes(fit.factors.pcs)
     squared_gaps = ((1 - ratios) ** 2 - 8 * ratios / sizes[:, None]).clip(1e-9, 1)
     parts = np.vstack([shares, np.maximum(1 - shares.sum(0), 1e-9)])
-    others = np.append(ranks, -1) != sampling.ranks(modes)[:, None]
+    others = np.append(ranks, -1) != fit.ranks[:, None]
     return np.sqrt((others / squared_gaps) @ parts / (others @ parts))
 
 
-def _same_cells(fit: Preparation, other: Preparation) -> list[tuple[slice, np.ndarray, np.ndarray]]:
-    """For fields of which one has all cells of the other: the columns of `other`'s field, and
-    those of the common cells in each."""
+def _same_cells(fitted: Space, other: Space) -> list[tuple[slice, np.ndarray, np.ndarray]]:
+    """Find the pairs of fields in which one has all the cells of the other.
+
+    Each gives the columns of the `other` field, and those of the common cells in both spaces.
+    """
     pairs = []
-    for first, fitted_at in fit.space.parts():
-        for second, at in other.space.parts():
+    for first, fitted_at in fitted.parts():
+        for second, at in other.parts():
             theirs = _columns_in(second, first)
             mine: np.ndarray | None = np.arange(len(first.cells))
             if theirs is None:
@@ -124,13 +126,13 @@ def _columns_in(whole: Field, part: Field) -> np.ndarray | None:
 
 
 def _gives_the_pcs(
-    modes: Modes, anomalies: Matrix, pcs: np.ndarray, fitted: np.ndarray, own: np.ndarray
+    fit: Fit, anomalies: Matrix, pcs: np.ndarray, fitted: np.ndarray, own: np.ndarray
 ) -> bool:
-    """This finds the fitted field over any period."""
-    if not modes.method.linear or len(fitted) < len(modes._preparation.space):
+    """Whether projecting the field gives the PCs, as the fitted one does over any period."""
+    if not fit.method.linear or len(fitted) < len(fit.preparation.space):
         return False
-    projector = np.zeros((anomalies.shape[1], len(modes)))
-    projector[own] = modes._factors.linear_map(modes._preparation.weights)[fitted]
+    projector = np.zeros((anomalies.shape[1], len(fit)))
+    projector[own] = fit.factors.linear_map(fit.preparation.weights)[fitted]
     found = anomalies.dot(projector)
     found -= found.mean(0)
     unexplained = found - pcs * (found * pcs).sum(0)
@@ -138,11 +140,11 @@ def _gives_the_pcs(
 
 
 def _gives_the_maps(
-    modes: Modes, anomalies: Matrix, pcs: np.ndarray, fitted: np.ndarray, own: np.ndarray
+    fit: Fit, anomalies: Matrix, pcs: np.ndarray, fitted: np.ndarray, own: np.ndarray
 ) -> bool:
-    """This finds any part of the fitted field, for any method."""
-    factors, deviations = modes._factors, modes._preparation.deviations[fitted]
-    covariances = factors.patterns if factors.covariances is None else factors.covariances
+    """Whether the field has the fit's correlations, as any part of the fitted one does."""
+    factors, deviations = fit.factors, fit.preparation.deviations[fitted]
+    covariances = factors.cell_covariances
     if factors.lags is not None:
         covariances = covariances[:, np.abs(factors.lags).argmin()]
     expected = covariances[:, fitted] / np.where(deviations > 0, deviations, np.inf)

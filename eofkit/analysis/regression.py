@@ -11,11 +11,11 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from eofkit.analysis import inference as sampling
-from eofkit.analysis import refitting
+from eofkit.analysis import inference, refitting
 from eofkit.analysis.dependence import Dependence
 from eofkit.analysis.pvalues import correlation_pvalues
-from eofkit.analysis.regression_maps import tested_dataset
+from eofkit.analysis.regression_maps import with_tests
+from eofkit.analysis.timeline import dependence, timeline
 from eofkit.checks import check_probability
 from eofkit.errors import EofkitError, listed
 from eofkit.grid.clock import DAY, MONTH, YEAR
@@ -25,13 +25,14 @@ from eofkit.grid.samples import Samples, time_dim
 from eofkit.grid.time_matching import common_times
 from eofkit.linalg.matrix import Matrix
 from eofkit.linalg.threads import serial_blas
-from eofkit.modes.result import Modes
-from eofkit.prepare import design as baseline
+from eofkit.model.fit import Fit
+from eofkit.model.labelling import mode_dim
 from eofkit.prepare.design import Design
 from eofkit.prepare.estimating import prepare
 from eofkit.prepare.layout import interpreted
 from eofkit.prepare.options import Options
 from eofkit.prepare.preparation import Preparation
+from eofkit.prepare.subtraction import subtract
 from eofkit.prepare.survey import orthonormal_basis
 from eofkit.progress import Progress
 from eofkit.settings import require_memory
@@ -43,29 +44,32 @@ _SEASONAL_PC = 0.25
 _CYCLE_LEVEL = 1e-4
 
 
-def regress(modes: Modes, field: Any, lags: Any, level: float, given: dict[str, Any]) -> xr.Dataset:
-    modes._require("regress")
-    sampling.require_real(modes, "regress")
+def regress(
+    fit: Fit, field: Any, lags: Any = 0, level: float = 0.05, /, **given: Any
+) -> xr.Dataset:
+    """The tested maps of `field` on the PCs. The options of its preparation are `given`."""
+    fit.require("regress")
+    inference.require_real(fit, "regress")
     check_probability("level", level)
     shifts = _checked_lags(lags)
-    field, options = _as_fitted(modes._preparation, field, given, max(map(abs, shifts)))
+    field, options = _as_fitted(fit.preparation, field, given, max(map(abs, shifts)))
     with prepare(field, options) as (preparation, anomalies), serial_blas():
         space = preparation.space
         if anomalies.dtype.kind == "c":
             raise EofkitError("The field is complex. Regress its .real and .imag one at a time.")
-        require_memory(100 * len(modes) * len(shifts) * len(space), "Regressing at these lags")
-        placed = partial(_placed, modes._preparation.samples, preparation.samples)
-        pcs = placed(modes._factors.pcs)
-        factors = refitting.error_factors(modes, preparation, anomalies, placed)
-        cycle, cleared = None, np.zeros(len(modes), bool)
+        require_memory(100 * len(fit) * len(shifts) * len(space), "Regressing at these lags")
+        placed = partial(_placed, fit.preparation.samples, preparation.samples)
+        pcs = placed(fit.factors.pcs)
+        factors = refitting.error_factors(fit, preparation, anomalies, placed)
+        cycle, cleared = None, np.zeros(len(fit), bool)
         if "anomaly" not in given and options.anomaly == "mean" and factors is None:
-            cycle, cleared = _unshared_cycle(modes, preparation, anomalies)
-        maps = {name: np.empty((len(modes), len(shifts), len(space))) for name in _MAPS}
+            cycle, cleared = _unshared_cycle(fit, preparation, anomalies)
+        maps = {name: np.empty((len(fit), len(shifts), len(space))) for name in _MAPS}
         tested = maps["correlation"] if factors is None else np.empty_like(maps["correlation"])
-        at_lag = partial(_at_lag, preparation, anomalies, sampling.dependence(preparation))
+        at_lag = partial(_at_lag, preparation, anomalies, dependence(preparation))
         with Progress("Regressing", len(shifts)) as progress:
             for i, lag in enumerate(shifts):
-                earlier = placed(modes._factors.pcs, lag) if lag else pcs
+                earlier = placed(fit.factors.pcs, lag) if lag else pcs
                 for group, also in ((cleared, cycle), (~cleared, None)):
                     if group.any():
                         found = at_lag(earlier[:, group], lag, also)
@@ -77,9 +81,9 @@ def regress(modes: Modes, field: Any, lags: Any, level: float, given: dict[str, 
                     )
                 progress.advance()
     maps["p_value"] = correlation_pvalues(tested, maps["effective_samples"])
-    before = modes._mode_dim()
+    before = mode_dim(fit)
     before["lag"] = xr.Variable("lag", shifts, {"long_name": "Time steps after the PC"})
-    result = tested_dataset(space, before, maps, level)
+    result = with_tests(space, before, maps, level)
     if factors is not None:
         result.attrs["comment"] = refitting.comment(factors)
     return result if np.ndim(lags) else result.isel(lag=0, drop=not shifts[0])
@@ -123,15 +127,15 @@ def _as_fitted(
     is_seasonal = theirs is not None and (theirs.stamps is None or theirs.resolution >= YEAR)
     defaults = {
         "season": None if is_seasonal else mine and mine.season,
-        "anomaly": "mean" if is_seasonal else fitted.recipe["anomaly"],
-        "detrend": fitted.recipe["detrend"],
+        "anomaly": "mean" if is_seasonal else fitted.options["anomaly"],
+        "detrend": fitted.options["detrend"],
         # Filled values would pass for observations in the tests, so only "drop" carries over.
-        "missing": "drop" if fitted.recipe["missing"] == "drop" else "raise",
+        "missing": "drop" if fitted.options["missing"] == "drop" else "raise",
     }
     options = dataclasses.replace(
         options, **{name: value for name, value in defaults.items() if name not in given}
     )
-    if mine and theirs and _is_dated(fitted.samples) and _is_dated(samples):
+    if mine and theirs and fitted.samples.is_dated and samples.is_dated:
         step = np.median(np.diff(mine.elapsed)) if len(mine) > 1 else 1
         margin = (reach + 1.1) * step + (options.season is not None)
         near = np.abs(theirs.elapsed - mine.elapsed[[0, -1]].mean())
@@ -161,9 +165,9 @@ def _placed(fitted: Samples, samples: Samples, series: np.ndarray, lag: int = 0)
             raise EofkitError(f"The field and the PCs differ in the length of {dim}. Label both.")
     values = pcs.transpose(*samples.dims[:-1], ...).values
     mine, theirs = _same_times(fitted, samples)
-    times, step = sampling.timeline(samples)
-    if fitted.clock and samples.clock and _is_dated(fitted) == _is_dated(samples):
-        step = sampling.timeline(fitted)[1]
+    times, step = timeline(samples)
+    if fitted.clock and samples.clock and fitted.is_dated == samples.is_dated:
+        step = timeline(fitted)[1]
     wanted = times[theirs] + lag * step
     nearest = np.searchsorted(times, wanted - 1e-2 * step).clip(max=len(times) - 1)
     exists = np.abs(times[nearest] - wanted) <= 1e-2 * step
@@ -172,14 +176,10 @@ def _placed(fitted: Samples, samples: Samples, series: np.ndarray, lag: int = 0)
     return placed.reshape(-1, count)[samples.rows]
 
 
-def _is_dated(samples: Samples) -> bool:
-    return samples.clock is not None and samples.clock.stamps is not None
-
-
 def _same_times(fitted: Samples, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
     first, second = fitted.clock, samples.clock
     if first is not None and second is not None:
-        if _is_dated(fitted) and _is_dated(samples):
+        if fitted.is_dated and samples.is_dated:
             _require_same_step(first.resolution, second.resolution)
         return common_times(first, second)
     count, other = fitted.mask.shape[-1], samples.mask.shape[-1]
@@ -222,10 +222,10 @@ def _cycle(samples: Samples) -> np.ndarray | None:
 
 
 def _unshared_cycle(
-    modes: Modes, preparation: Preparation, anomalies: Matrix
+    fit: Fit, preparation: Preparation, anomalies: Matrix
 ) -> tuple[np.ndarray | None, np.ndarray]:
     """The field's cycle, and the modes that lack it, in whose maps it would only be noise."""
-    cycle, cleared = _cycle(preparation.samples), np.zeros(len(modes), bool)
+    cycle, cleared = _cycle(preparation.samples), np.zeros(len(fit), bool)
     if cycle is None:
         return cycle, cleared
     squares, (n, terms) = anomalies.column_squares(), cycle.shape
@@ -234,7 +234,7 @@ def _unshared_cycle(
     chance = special.betaincc(terms / 2, (n - 1 - terms) / 2, min(largest, 1))  # The F test.
     if chance * np.count_nonzero(varies) > _CYCLE_LEVEL:
         return cycle, cleared
-    pcs, own = np.nan_to_num(modes._factors.pcs), _cycle(modes._preparation.samples)
+    pcs, own = np.nan_to_num(fit.factors.pcs), _cycle(fit.preparation.samples)
     if own is None:
         return cycle, ~cleared
     pcs = pcs - pcs.mean(0)
@@ -251,13 +251,13 @@ def _at_lag(
     lag: int,
     cycle: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The `_MAPS`. The `cycle` is removed from the field and the PCs, if one is given."""
+    """The `_MAPS` at one lag. Any `cycle` is first removed from the field and the PCs."""
     shared = np.isfinite(pcs).all(1)
     n = int(shared.sum())
     if n < 4:
         raise _too_few_times(n, lag)
     # The climatology and trend are fitted again over the shared times, to the field and the PCs.
-    vectors = preparation.design.vectors(preparation.samples, preparation.series)
+    vectors = preparation.baseline.vectors
     basis = orthonormal_basis((vectors if cycle is None else np.hstack([vectors, cycle]))[shared])
     free = n - basis.shape[1] + 1
     if free < 4:
@@ -267,7 +267,7 @@ def _at_lag(
     sums = anomalies.tdot(np.hstack([pcs, basis])).T
     products, coefficients = np.split(sums, [pcs.shape[1]])
     if cycle is not None or not shared.all():
-        anomalies = baseline.subtract(anomalies, basis, coefficients)
+        anomalies = subtract(anomalies, basis, coefficients)
     squares = anomalies.column_squares().copy()
     varies = (preparation.deviations > 0) & (squares > 1e-10 * n * preparation.deviations**2)
     squares[~varies] = np.nan

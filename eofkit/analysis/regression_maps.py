@@ -11,7 +11,7 @@ import xarray as xr
 from eofkit.analysis.inference import as_flags
 from eofkit.analysis.pvalues import false_discovery_rates
 from eofkit.grid.space import Space
-from eofkit.modes.result import named
+from eofkit.model.labelling import named
 
 _MAPS = {
     "regression": ("Regression of {} on the PC", "{}"),
@@ -23,16 +23,16 @@ _MAPS = {
 }
 
 
-def tested_dataset(
+def with_tests(
     space: Space,
     before: Mapping[Hashable, Any],
     maps: Mapping[str, np.ndarray],
     level: float,
     floor: Any = 0.0,
 ) -> xr.Dataset:
-    """`maps` holds the first four of `_MAPS`. Each field's cells are one family of tests.
+    """Label `maps`, the first four of `_MAPS`, and add the q-values and the verdicts.
 
-    No p-value or q-value is less than `floor`.
+    Each field's cells are one family of tests. No p-value or q-value is less than `floor`.
     """
     rates = [false_discovery_rates(maps["p_value"][..., at]) for at in space.columns]
     p_values, q_values = (

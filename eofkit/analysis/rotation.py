@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from eofkit.analysis.alignment import known_patterns, weighted_patterns
-from eofkit.analysis.inference import ROTATION
 from eofkit.analysis.matching import cosines, phases
 from eofkit.analysis.orthomax import KINDS, rotation
 from eofkit.checks import check_choice, check_count, check_switch
 from eofkit.errors import EofkitError
 from eofkit.linalg.threads import serial_blas
 from eofkit.methods.base import Extra, Factors
-from eofkit.modes.result import Modes
+from eofkit.model.fit import Fit, as_fit, select
+from eofkit.model.sign import oriented, signed
 
 
 def rotate(
-    modes: Modes,
+    fit: Fit,
     n_modes: int | None,
     kind: str,
     scaled: bool,
@@ -27,52 +27,73 @@ def rotate(
     weighted: bool,
     power: float,
     target: Any,
-) -> Modes:
-    if reason := modes.method.own_basis:
-        raise EofkitError(f'Modes of method="{modes.method.name}" cannot be rotated: {reason}.')
-    modes._require("rotate")
-    _check(modes, n_modes, kind, target, scaled=scaled, kaiser=kaiser, weighted=weighted)
-    modes = modes.sel(modes._numbers[:n_modes])
-    factors, preparation = modes._factors, modes._preparation
+) -> Fit:
+    """The rotated modes, as `Modes.rotate` describes them."""
+    if reason := fit.method.own_basis:
+        raise EofkitError(f'Modes of method="{fit.method.name}" cannot be rotated: {reason}.')
+    fit.require("rotate")
+    _check(fit, n_modes, kind, target, scaled=scaled, kaiser=kaiser, weighted=weighted)
+    fit = select(fit, fit.numbers[:n_modes])
+    factors, preparation = fit.factors, fit.preparation
     with serial_blas():
-        vectors = weighted_patterns(modes)
+        vectors = weighted_patterns(fit)
         correlations, overlaps = _correlations(factors), vectors @ vectors.conj().T
         # From uncorrelated PCs or orthonormal patterns, so an earlier rotation leaves no trace.
         start = _power(correlations, 0.5) if scaled else _power(overlaps, -0.5)
         if kind == "procrustes":
-            numbers, known = known_patterns(modes, target, "the target patterns")
+            numbers, known = known_patterns(fit, target, "the target patterns")
             turn = _towards(start @ vectors, known)
         elif weighted:
-            loadings = (factors.patterns / preparation.scale).reshape(len(modes), -1)
+            loadings = (factors.patterns / preparation.scale).reshape(len(fit), -1)
             areas = np.resize(preparation.areas, loadings.shape[1])
             turn = rotation((start @ loadings).T, kind, kaiser=kaiser, weights=areas, power=power)
         else:
             turn = rotation((start @ vectors).T, kind, kaiser=kaiser, power=power)
         oblique = not scaled or kind == "promax"
-        factors = _turned(modes, turn.T @ start, correlations, overlaps, oblique)
+        factors = _turned(fit, turn.T @ start, correlations, overlaps, oblique)
     if kind == "procrustes":
         factors = _following(factors, turn.T @ start @ vectors, numbers, known)
     changed = {"unscaled": not scaled, "no Kaiser": not kaiser, "unweighted": not weighted}
-    label = ", ".join([f"{kind} of {len(modes)}", *(word for word in changed if changed[word])])
-    factors = dataclasses.replace(factors, details={**factors.details, ROTATION: label})
+    label = ", ".join([f"{kind} of {len(fit)}", *(word for word in changed if changed[word])])
     factors = factors.take(np.argsort(-factors.variances, kind="stable"))
-    rotated = Modes._of(factors, preparation, modes.method)
+    rotated = oriented(as_fit(factors, preparation, fit.method, rotation=label))
     if kind != "procrustes":
         return rotated
-    extras = rotated._factors.extras
-    return rotated._signed(phases(np.nan_to_num(extras["target_congruence"].values)))
+    congruence = rotated.factors.extras["target_congruence"].values
+    return signed(rotated, phases(np.nan_to_num(congruence)))
 
 
-def _check(modes: Modes, n_modes: Any, kind: str, target: Any, **switches: Any) -> None:
+def mixed(fit: Fit, mixing: np.ndarray, oblique: bool) -> Factors:
+    """The same fit in the PCs ``pcs @ mixing``, which are correlated if it is `oblique`.
+
+    The variances are still those of the old modes, and the extras of those are dropped.
+    """
+    factors, projector, covariances = fit.factors, None, None
+    if fit.method.linear:
+        projector = factors.linear_map(fit.preparation.weights) @ mixing
+    if oblique or factors.covariances is not None:
+        covariances = np.tensordot(mixing.conj().T, factors.cell_covariances, 1)
+    return dataclasses.replace(
+        factors,
+        pcs=factors.pcs @ mixing,
+        patterns=np.tensordot(np.linalg.inv(mixing), factors.patterns, 1),
+        projector=projector,
+        covariances=covariances,
+        extras={name: extra for name, extra in factors.extras.items() if "mode" not in extra.dims},
+        mixing=mixing if factors.mixing is None else factors.mixing @ mixing,
+    )
+
+
+def _check(fit: Fit, n_modes: Any, kind: str, target: Any, **switches: Any) -> None:
     check_choice("rotation", kind, (*KINDS, "procrustes"))
     if (kind == "procrustes") != (target is not None):
         raise EofkitError(
             'kind="procrustes" turns modes towards the patterns in target=. Pass both or neither.'
         )
-    if len(modes) < 2:
+    if len(fit) < 2:
         raise EofkitError("One mode alone cannot be rotated. Fit or select at least two.")
     if n_modes is not None:
-        check_count("n_modes, the number of modes to rotate,", n_modes, 2, len(modes))
+        check_count("n_modes, the number of modes to rotate,", n_modes, 2, len(fit))
     for name, value in switches.items():
         check_switch(name, value)
 
@@ -106,43 +127,27 @@ def _towards(vectors: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 
 def _turned(
-    modes: Modes, change: np.ndarray, correlations: np.ndarray, overlaps: np.ndarray, oblique: bool
+    fit: Fit, change: np.ndarray, correlations: np.ndarray, overlaps: np.ndarray, oblique: bool
 ) -> Factors:
     """The same fit with the patterns ``change @ patterns``, rescaled for PCs of unit variance."""
-    factors = modes._factors
+    factors = fit.factors
     mixing = np.linalg.inv(change)
     correlations = mixing.conj().T @ correlations @ mixing
     sizes = np.sqrt(correlations.diagonal().real)
     mixing, change = mixing / sizes, change * sizes[:, None]
     # Correlated modes get the variance of the nearest uncorrelated ones, so none counts twice.
     apart = _power(correlations / np.outer(sizes, sizes), 0.5) @ change
-    if (weights := factors.state.get("deviance_weights")) is not None:
-        # On a link scale, the modes share the deviance and not the variance of the link.
+    if (weights := fit.method.variance_weights(factors)) is not None:
         overlaps = (factors.patterns * weights) @ factors.patterns.T
     shares = (apart @ overlaps @ apart.conj().T).diagonal().real
-    covariances = factors.covariances
-    if oblique or covariances is not None:
-        covariances = factors.patterns if covariances is None else covariances
-        covariances = np.tensordot(mixing.conj().T, covariances, 1)
-    projector = None
-    if modes.method.linear:
-        projector = factors.linear_map(modes._preparation.weights) @ mixing
-    return dataclasses.replace(
-        factors,
-        pcs=factors.pcs @ mixing,
-        patterns=np.tensordot(change, factors.patterns, 1),
-        variances=shares * (factors.variances.sum() / shares.sum()),
-        projector=projector,
-        covariances=covariances,
-        extras={name: extra for name, extra in factors.extras.items() if "mode" not in extra.dims},
-        mixing=mixing if factors.mixing is None else factors.mixing @ mixing,
-    )
+    variances = shares * (factors.variances.sum() / shares.sum())
+    return dataclasses.replace(mixed(fit, mixing, oblique), variances=variances)
 
 
 def _following(
     factors: Factors, vectors: np.ndarray, numbers: np.ndarray, known: np.ndarray
 ) -> Factors:
-    """With extras that say which target each mode follows, and how closely."""
+    """The same factors, with extras that say which target each mode follows, and how closely."""
     spare = (0, len(factors) - len(numbers))
     likeness = np.pad(cosines(vectors, known).diagonal(), spare, constant_values=np.nan)
     extras = {

@@ -9,20 +9,22 @@ from typing import Any
 
 import xarray as xr
 
-from eofkit.analysis.inference import dependence
+from eofkit.analysis.timeline import dependence
 from eofkit.api import Function, check_solver, checked_modes, takes_options
 from eofkit.checks import check_count, check_number
-from eofkit.coupled.cpcca import HilbertSide, Side, couple
+from eofkit.coupled.cpcca import couple
+from eofkit.coupled.fit import CoupledFit, oriented
 from eofkit.coupled.pairing import prepare_together
 from eofkit.coupled.result import Coupled
-from eofkit.coupled.significance import Evidence
+from eofkit.coupled.sides import HilbertSide, Side
+from eofkit.coupled.significance import evidence_of
 from eofkit.errors import EofkitError
 from eofkit.grid.fields import as_dataset
 from eofkit.methods import as_method
 from eofkit.methods.base import Method
 from eofkit.methods.hilbert import Hilbert
+from eofkit.model.fit import as_fit
 from eofkit.model.sign import check_request
-from eofkit.modes.result import Modes
 from eofkit.prepare.options import Options
 
 Data = xr.Dataset | xr.DataArray
@@ -196,14 +198,14 @@ def _fit(
         problems = [own.problem(matrix, **asked) for own, matrix in prepared]
         coupling = couple(problems, sides, [time.variance_sizes for time in times])
         evidence = tuple(
-            Evidence.of(coupling, i, times[i], field.anomalies) for i, field in enumerate(prepared)
+            evidence_of(coupling, i, times[i], field.anomalies) for i, field in enumerate(prepared)
         )
     title = f"Hilbert {title}" if isinstance(sides[0], HilbertSide) else title
-    modes = tuple(
-        dataclasses.replace(Modes._of(factors, own, side, by_rule=False), _title=title)
+    fits = tuple(
+        as_fit(factors, own, side, title=title)
         for factors, side, (own, _) in zip(coupling.factors, coupling.sides, prepared, strict=True)
     )
-    return Coupled(modes, lag, coupling.link, evidence, title)._by_rule(sign)
+    return Coupled(oriented(CoupledFit(fits, lag, coupling.link, evidence), sign))
 
 
 def _for_each(name: str, value: Any, count: int) -> list[Any]:

@@ -17,73 +17,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eofkit.coupled.cross_svd import Operand, cross_svd, squared_norm
+from eofkit.coupled.sides import Side
 from eofkit.errors import EofkitError
 from eofkit.linalg.filtered import filtered
 from eofkit.linalg.sources import as_matrix
 from eofkit.linalg.threads import serial_blas
-from eofkit.methods.base import DEFAULT_MODES, Extra, Factors, Method, Problem
-from eofkit.methods.hilbert import DECAY, Analytic, analytic_signal
+from eofkit.methods.base import DEFAULT_MODES, Extra, Factors, Problem
+from eofkit.methods.hilbert import Analytic
 
 HETEROGENEOUS = "heterogeneous_covariance"
-_MANY = "fields"  # The key in `Factors.details` that marks one of more than two.
-_PURPOSE = "A Hilbert transform"
 # A field that was used whole is tested on this many PCs, and its result keeps fewer for the maps.
 # The data and their surrogates are treated alike, so the test stays valid.
 TESTED_PCS, _KEPT_PCS = 50, 20
-
-
-@dataclasses.dataclass(frozen=True)
-class Side(Method):
-    """How one field takes part in a coupled analysis. `n_pca` is None if it is used whole."""
-
-    name = "coupled"
-    own_basis = "the two sides must turn together; rotate the Coupled result instead"
-    takes_complex = True
-
-    alpha: float = 1.0
-    n_pca: Any = None
-
-    def transform(self, problem: Problem) -> Analytic | None:
-        """What is applied to the anomalies along time."""
-        return None
-
-    def expand(
-        self, factors: Factors, pcs: np.ndarray, runs: Callable[[str], list[slice]]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if _MANY not in factors.details:
-            return pcs, factors.patterns
-        # These patterns are regressions on correlated PCs, so their plain sum would count twice.
-        fitted = factors.pcs.astype(np.result_type(factors.pcs, float))
-        overlaps = fitted.conj().T @ fitted / (len(fitted) - 1)
-        return pcs @ np.linalg.pinv(overlaps, 1e-6, hermitian=True), factors.patterns
-
-    def freedom(self, problem: Problem) -> int:
-        """How many independent series the field's samples can hold."""
-        return problem.anomalies.shape[0] - (
-            0 if problem.vectors is None else len(problem.vectors.T)
-        )
-
-
-@dataclasses.dataclass(frozen=True)
-class HilbertSide(Side):
-    """A field that takes part as its analytic signal."""
-
-    name = "coupled_hilbert"
-    linear = False
-    takes_complex = False
-
-    padding: str | None = "exp"
-    decay: float = DECAY
-
-    def transform(self, problem: Problem) -> Analytic:
-        return Analytic(problem.runs(_PURPOSE), self.padding, self.decay)
-
-    def freedom(self, problem: Problem) -> int:
-        return super().freedom(problem) // 2  # It has positive frequencies only.
-
-    def project(self, factors: Factors, problem: Problem) -> np.ndarray:
-        series = problem.anomalies.dot(factors.state["projector"])
-        return analytic_signal(series, problem.runs(_PURPOSE), self.padding, self.decay)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -95,7 +40,7 @@ class Link:
     total: float  # The sum of |C|².
 
     def mixed(self, left: np.ndarray, right: np.ndarray) -> Link:
-        """For patterns that are these matrices times the present ones."""
+        """The link of patterns that are these matrices times the present ones."""
         sizes = [
             np.sqrt(abs(m) ** 2 @ own**2)
             for m, own in zip((left, right), self.deviations, strict=True)
@@ -104,9 +49,11 @@ class Link:
 
 
 class Coupling(NamedTuple):
+    """What `couple` finds, as arrays. Each list has an item for each field."""
+
     factors: list[Factors]
-    sides: list[Side]  # With the number of PCs that each one kept.
-    link: Link | None  # None for more than two fields.
+    sides: list[Side]  # They hold the number of PCs that was kept.
+    link: Link | None  # It is None for more than two fields.
     features: list[np.ndarray]  # See `Basis.features`.
 
 
@@ -115,7 +62,7 @@ class Basis(NamedTuple):
 
     problem: Problem
     transform: Analytic | None
-    anomalies: Operand  # After `transform`.
+    anomalies: Operand  # The transform has been applied to them.
     leading: Factors | None = None  # The r classical modes that stand for the field.
     scores: Any = None  # n×r: their scores after `transform`, turned to be uncorrelated again.
     turn: Any = None  # r×r: from unit-variance PCs to `scores`.
@@ -123,7 +70,7 @@ class Basis(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, side: Side, leading: Factors | None = None) -> Basis:
-        """With the `leading` modes, if those are given, and else with as many as `side` says."""
+        """The basis of the `leading` modes, if those are given, or of as many as `side` says."""
         transform, count = side.transform(problem), side.n_pca
         whole = problem.anomalies if transform is None else filtered(problem.anomalies, transform)
         if leading is None and count is None:
@@ -146,6 +93,7 @@ class Basis(NamedTuple):
         return gain * self.problem.noise if self.leading is None else 0.0
 
     def matrix(self, whitened: bool) -> Operand:
+        """The samples in this basis."""
         if self.leading is None:
             return self.anomalies.scaled(self.problem.weights)
         return as_matrix(self.scores * self.gains if whitened else self.scores)
@@ -178,7 +126,7 @@ def couple(
     For each field, `sizes` gives the effective sample size of each of n×k PCs.
     """
     first = problems[0]
-    freedom = min(side.freedom(p) for side, p in zip(sides, problems, strict=True))
+    freedom = int(sides[0].degrees_of_freedom(min(map(_free_samples, problems))))
     bases = [
         Basis.of(problem, side)
         if side.n_pca is not None or side.alpha == 1
@@ -213,9 +161,8 @@ def couple(
         _finish(basis, vectors[i], deviations[i], pcs[i], partner_of(pcs, i), len(bases) > 2)
         for i, basis in enumerate(bases)
     ]
-    details = {"solver": route} | ({_MANY: str(len(bases))} if len(bases) > 2 else {})
+    details = {"solver": route} | ({"fields": str(len(bases))} if len(bases) > 2 else {})
     factors = [dataclasses.replace(own, details=details) for own, _ in finished]
-    echoes = [echo for _, echo in finished]
     features = [
         basis.features(len(factors[0]), _KEPT_PCS, own)
         for basis, own in zip(bases, stand_ins, strict=True)
@@ -224,12 +171,18 @@ def couple(
         return Coupling(factors, sides, None, features)
     if any(side.alpha < 1 for side in sides):
         total = squared_norm(*(basis.matrix(whitened=False) for basis in bases))
-    link = Link(deviations, echoes[0].conj().T @ echoes[1] / degrees, total / degrees**2)
+    (_, left), (_, right) = finished
+    link = Link(deviations, left.conj().T @ right / degrees, total / degrees**2)
     return Coupling(factors, sides, link, features)
 
 
+def _free_samples(problem: Problem) -> int:
+    """The number of samples, less that of the terms that were fitted to them."""
+    return problem.anomalies.shape[0] - (0 if problem.vectors is None else len(problem.vectors.T))
+
+
 def _default_basis(problem: Problem, side: Side, freedom: int, sizes: Callable) -> Basis:
-    """√N PCs, for an effective sample size N.
+    """A basis of √N PCs, for an effective sample size N.
 
     The correlation that chance gives, about 2·N^(−1/4), then falls as records grow.
     """
@@ -239,7 +192,7 @@ def _default_basis(problem: Problem, side: Side, freedom: int, sizes: Callable) 
         return max(1, min(max(math.isqrt(int(samples)), least), freedom // 3))
 
     leading = problem.leading(count_for(freedom))
-    share = np.median(sizes(leading.pcs)) / (Side().freedom(problem) + problem.centred)
+    share = np.median(sizes(leading.pcs)) / (_free_samples(problem) + problem.centred)
     return Basis.of(problem, side, leading.take(slice(count_for(freedom * min(share, 1)))))
 
 
@@ -307,12 +260,12 @@ def _finish(
         # The second form needs no weights, so it also serves cells of no area.
         patterns = heterogeneous / pair_correlations(pcs, partner)[:, None]
         np.divide((vectors * deviations).conj().T, weights, out=patterns, where=weights > 0)
-        projector, echo = vectors * weights[:, None] / deviations, pcs * deviations**2
+        projector, projections = vectors * weights[:, None] / deviations, pcs * deviations**2
     else:
         # With more than two fields the vectors are not orthonormal, and this is the regression.
         loadings = vectors * deviations ** (-1 if many else 1) / basis.gains[:, None]
         from_pcs = basis.turn @ loadings / basis.leading.variances[:, None]
-        patterns, echo = from_pcs.conj().T @ basis.leading.patterns, basis.scores @ loadings
+        patterns, projections = from_pcs.conj().T @ basis.leading.patterns, basis.scores @ loadings
         to_modes = basis.turn @ (vectors * basis.gains[:, None] / deviations)
         projector = basis.leading.linear_map(weights) @ to_modes
     squares = anomalies.column_squares() / degrees
@@ -326,9 +279,10 @@ def _finish(
         covariances=homogeneous,
         deviations=None if basis.transform is None else np.sqrt(squares),
         extras={HETEROGENEOUS: Extra(("mode", "cell"), heterogeneous, long_name, "{}", odd=True)},
+        marginal=many,
         state={} if basis.transform is None else {"projector": projector},
     )
-    return factors, echo
+    return factors, projections
 
 
 def partner_of(pcs: Sequence[np.ndarray], i: int) -> np.ndarray:
@@ -338,7 +292,7 @@ def partner_of(pcs: Sequence[np.ndarray], i: int) -> np.ndarray:
 
 
 def pair_correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Between the like columns of two sets of unit-variance PCs."""
+    """The correlations between the like columns of two sets of unit-variance PCs."""
     products = np.einsum(
         "ij,ij->j", first.conj(), second, dtype=np.result_type(first, second, float)
     )

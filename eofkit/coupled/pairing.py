@@ -15,8 +15,8 @@ from eofkit.grid.clock import DAY, MONTH, YEAR, Clock, from_dates
 from eofkit.grid.interpretation import Interpretation
 from eofkit.grid.samples import Samples
 from eofkit.grid.time_matching import common_times, require_certain
-from eofkit.prepare.applying import matched_layout
-from eofkit.prepare.estimating import Prepared, begin
+from eofkit.prepare.counterparts import matched_layout
+from eofkit.prepare.estimating import Plan, Prepared
 from eofkit.prepare.layout import interpreted
 from eofkit.prepare.options import Options
 from eofkit.prepare.preparation import Preparation
@@ -80,18 +80,21 @@ def prepare_together(
     picks = shared_samples(records, lags)
     with ExitStack() as stack:
         with shared_budget(len(fields)):
-            begun = [
-                stack.enter_context(begin(record.cut(at, own.missing == "fill"), own))
+            plans = [
+                Plan.of(record.cut(at, own.missing == "fill"), own)
                 for record, at, own in zip(records, picks, options, strict=True)
             ]
-            rows = np.logical_and.reduce([field.used for field in begun])
+            observed = [stack.enter_context(plan.first_pass()) for plan in plans]
+            rows = np.logical_and.reduce([own.samples.mask.values.ravel() for own in observed])
             if np.count_nonzero(rows) < LEAST_SAMPLES:
                 raise EofkitError(
                     f"{_names(records)} have values together at only {np.count_nonzero(rows)} of "
                     f"their {len(rows):,} common samples. Choose a period in which all have data."
                 )
-            prepared = [field.finish(rows) for field in begun]
-        del begun
+            prepared = [
+                plan.second_pass(own.keeping_rows(rows[own.samples.rows]))
+                for plan, own in zip(plans, observed, strict=True)
+            ]
         yield prepared
 
 

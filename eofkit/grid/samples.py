@@ -43,6 +43,23 @@ class Samples:
         """Each row's position along time."""
         return self.rows % (self.mask.shape[-1] if self.dims else 1)
 
+    @property
+    def members(self) -> np.ndarray:
+        """Each row's member, counted from 0 over all sample dimensions but the last."""
+        return self.rows // (self.mask.shape[-1] if self.dims else 1)
+
+    @property
+    def is_dated(self) -> bool:
+        return self.clock is not None and self.clock.stamps is not None
+
+    @property
+    def step_in_days(self) -> float:
+        """The usual time step, or NaN without dates. Months count by their mean length."""
+        if self.clock is None or not self.is_dated or len(self.clock) < 2:
+            return np.nan
+        steps = self.clock.step_days
+        return float(steps[steps < 1.5 * np.sort(steps)[(len(steps) - 1) // 2]].mean())
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -123,8 +140,7 @@ class Samples:
 
     def series(self) -> list[slice]:
         """The rows of each member (or other outer sample), in time order."""
-        members = self.rows // (self.mask.shape[-1] if self.dims else 1)
-        ends = [0, *(np.flatnonzero(np.diff(members)) + 1).tolist(), len(self)]
+        ends = [0, *(np.flatnonzero(np.diff(self.members)) + 1).tolist(), len(self)]
         return [slice(start, stop) for start, stop in zip(ends, ends[1:], strict=False)]
 
     def runs(self, purpose: str) -> list[slice]:

@@ -117,6 +117,11 @@ class Space:
     def __len__(self) -> int:
         return self.columns[-1].stop
 
+    @property
+    def indicators(self) -> np.ndarray:
+        """f×p: 1 in each field's own columns, and 0 elsewhere."""
+        return np.repeat(np.eye(len(self.fields)), [len(f.cells) for f in self.fields], axis=1)
+
     def parts(self) -> list[tuple[Field, slice]]:
         return list(zip(self.fields, self.columns, strict=True))
 

@@ -1,58 +1,34 @@
-"""Named climate indices: a table of definitions, each an EOF analysis with a set sign."""
+"""`index`, which fits a named climate index after checking that the data cover it."""
 
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
 
+from eofkit import api
 from eofkit.analysis.matching import phases
-from eofkit.api import FIT_ARGUMENTS, fit
+from eofkit.analysis.spectrum import north
+from eofkit.api import FIT_ARGUMENTS
 from eofkit.checks import check_count
 from eofkit.errors import EofkitError, listed, unknown
 from eofkit.grid.coverage import inside, uncovered
 from eofkit.grid.geography import describe_point
 from eofkit.grid.interpretation import Input
 from eofkit.grid.region import Range, describe_extent, eastward_span
+from eofkit.indices.definitions import CIRCLE, INDICES, Index
+from eofkit.model.fit import Fit, select
+from eofkit.model.sign import signed
 from eofkit.modes.result import Modes
 from eofkit.prepare.design import is_submonthly
 from eofkit.prepare.layout import interpreted
 from eofkit.prepare.options import Options
 
-_CIRCLE = (0, 360)
 # Land takes under half of any domain. With fewer cells than this left, the field was cut to size.
 _LEAST_SHARE = 1 / 3
 _MARGINS = (0, 3, 6)  # Degrees by which a sign's box may grow, if a coarse grid has no cell in it.
-
-
-class Index(NamedTuple):
-    """In the positive phase, the pattern's mean over the box `centre` has the sign `sign`.
-
-    A box is steadier than a point, which may be land or lie near a node of the pattern.
-    """
-
-    title: str
-    lat: Range
-    lon: Range
-    mode: int
-    centre: tuple[Range, Range]
-    sign: int
-    remove: str | None = None
-    at_sea: bool = False
-
-
-INDICES = {
-    "nao": Index("NAO", (20, 80), (-90, 40), 1, ((65, 75), (-20, 0)), -1),
-    "nam": Index("NAM", (20, 90), _CIRCLE, 1, ((70, 90), _CIRCLE), -1),
-    "ao": Index("AO", (20, 90), _CIRCLE, 1, ((70, 90), _CIRCLE), -1),
-    "sam": Index("SAM", (-90, -20), _CIRCLE, 1, ((-90, -65), _CIRCLE), -1),
-    "pna": Index("PNA", (20, 85), (120, -120), 1, ((45, 55), (175, -165)), -1),
-    "npo": Index("NPO", (20, 85), (120, -120), 2, ((60, 70), (175, -165)), -1),
-    "pdo": Index("PDO", (20, 70), (110, -100), 1, ((52, 62), (-150, -130)), 1, "global_mean", True),
-    "enso": Index("ENSO", (-10, 10), (110, -90), 1, ((-5, 5), (-170, -120)), 1, None, True),
-}
 
 
 def index(
@@ -94,7 +70,7 @@ def index(
     read = interpreted(data, parsed)
     for field in read.fields:
         _check_grid(field, definition, parsed)
-    if given["lon"] is _CIRCLE:
+    if given["lon"] is CIRCLE:
         given["lon"] = None  # The maps keep the input's longitudes.
     clock = read.samples.clock
     yearly = clock is not None and clock.stamps is None and clock.years is not None
@@ -105,25 +81,23 @@ def index(
         # Only on a grid of latitude by longitude is the cosine a cell's area.
         "weights": "coslat" if field.geography.is_rectilinear else "area",
     }
-    modes = fit(cast(xr.Dataset, read), var, **defaults | given | asked)
-    if mode > len(modes):
+    modes = api.fit(cast(xr.Dataset, read), var, **defaults | given | asked)
+    fit = modes._fit  # noqa: SLF001
+    if mode > len(fit):
         raise EofkitError(
-            f"The {definition.title} is mode {mode}, but the fit has only {len(modes)}. Ask for "
+            f"The {definition.title} is mode {mode}, but the fit has only {len(fit)}. Ask for "
             f"n_modes={mode} or more, or pass more varied data."
         )
     if not {"lat", "lon"} & set(options):
-        _check_mask(modes, definition)
-    if mode not in (asked.get("sign") or {}) and modes.method.flips:
-        signs = np.ones(len(modes), modes._factors.pcs.dtype)
-        signs[mode - 1] = _conventional_sign(modes, mode, definition)
-        modes = modes._signed(signs)
-    notes = (*modes.notes, *_doubts(modes, mode, definition))
-    modes = dataclasses.replace(
-        modes,
-        _title=definition.title,
-        _preparation=dataclasses.replace(modes._preparation, notes=notes),
-    )
-    return modes.sel(mode) if asked.get("n_modes") is None else modes
+        _check_mask(fit, definition)
+    if mode not in (asked.get("sign") or {}) and fit.method.flips:
+        signs = np.ones(len(fit), fit.factors.pcs.dtype)
+        signs[mode - 1] = _conventional_sign(fit, mode, definition)
+        fit = signed(fit, signs)
+    notes = (*modes.notes, *_doubts(fit, mode, definition))
+    preparation = dataclasses.replace(fit.preparation, notes=notes)
+    fit = dataclasses.replace(fit, title=definition.title, preparation=preparation)
+    return Modes(select(fit, mode) if asked.get("n_modes") is None else fit)
 
 
 def _describe(lat: Range | None, lon: Range | None) -> str:
@@ -157,8 +131,8 @@ def _check_grid(field: Input, definition: Index, options: Options) -> None:
         )
 
 
-def _check_mask(modes: Modes, definition: Index) -> None:
-    for field in modes._preparation.space.fields:
+def _check_mask(fit: Fit, definition: Index) -> None:
+    for field in fit.preparation.space.fields:
         domain = inside(field.mask, definition.lat, definition.lon)
         if (share := field.mask.values[domain].mean()) < _LEAST_SHARE:
             raise EofkitError(
@@ -168,17 +142,15 @@ def _check_mask(modes: Modes, definition: Index) -> None:
             )
 
 
-def _conventional_sign(modes: Modes, mode: int, definition: Index) -> Any:
-    modes._require("eofs")
-    field, at = modes._preparation.space.parts()[0]
-    (south, north), (west, east) = definition.centre
+def _conventional_sign(fit: Fit, mode: int, definition: Index) -> Any:
+    fit.require("eofs")
+    field, at = fit.preparation.space.parts()[0]
+    (bottom, top), (west, east) = definition.centre
     for margin in _MARGINS:
-        box = (south - margin, north + margin), (west - 2 * margin, east + 2 * margin)
-        if (
-            areas := modes._preparation.areas[at] * inside(field.mask, *box)[field.mask.values]
-        ).any():
+        box = (bottom - margin, top + margin), (west - 2 * margin, east + 2 * margin)
+        if (areas := fit.preparation.areas[at] * inside(field.mask, *box)[field.mask.values]).any():
             break
-    pattern = np.atleast_2d(modes._factors.patterns[mode - 1])[0, at]
+    pattern = np.atleast_2d(fit.factors.patterns[mode - 1])[0, at]
     if not (mean := pattern @ areas):
         raise EofkitError(
             f"The sign of the {definition.title} is set over {_describe(*definition.centre)}, "
@@ -188,10 +160,10 @@ def _conventional_sign(modes: Modes, mode: int, definition: Index) -> Any:
     return phases(np.asarray(mean * definition.sign))
 
 
-def _doubts(modes: Modes, mode: int, definition: Index) -> list[str]:
-    if modes.method.name != "eof":
+def _doubts(fit: Fit, mode: int, definition: Index) -> list[str]:
+    if "north" not in fit.method.tests:
         return []
-    groups = modes.north()["group"].values
+    groups = north(fit)["group"].values
     others = [str(i) for i in np.flatnonzero(groups == groups[mode - 1]) + 1 if abs(i - mode) == 1]
     if not others:
         return []

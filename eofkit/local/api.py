@@ -113,7 +113,7 @@ def gwpca(
     fields = layout.space.fields
     shared = {"1" if standardize else field.units or "1" for field in fields}
     unit = shared.pop() if len(shared) == 1 else "1"
-    recipe = {
+    used_options = {
         "var": list(map(str, names)),
         "dim": list(map(str, dims)),
         "bandwidth": bandwidth and float(bandwidth),
@@ -126,7 +126,7 @@ def gwpca(
     }
     arrays = _labelled(table, used, found, scores, unit)
     arrays["bandwidth"] = _on_grid(table, used, widths, {}, "bandwidth", "Bandwidth", units)
-    return LocalModes(arrays, recipe, tuple(notes))
+    return LocalModes(arrays, used_options, tuple(notes))
 
 
 def _check(bandwidth: Any, neighbours: Any, kernel: Any, n_modes: Any) -> None:

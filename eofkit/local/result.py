@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import json
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,9 +12,10 @@ import xarray as xr
 
 from eofkit.model import display
 from eofkit.model.result import Result
+from eofkit.model.storage.contents import Contents
 
 if TYPE_CHECKING:
-    from eofkit.modes.plots import LocalPlots
+    from eofkit.local.plots import LocalPlots
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -25,7 +27,7 @@ class LocalModes(Result):
     """
 
     _arrays: dict[str, xr.DataArray]
-    _recipe: dict[str, Any]
+    _options: dict[str, Any]
     _notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
@@ -44,7 +46,7 @@ class LocalModes(Result):
     @property
     def recipe(self) -> dict[str, Any]:
         """The options, as plain values."""
-        return copy.deepcopy(self._recipe)
+        return copy.deepcopy(self._options)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -96,25 +98,25 @@ class LocalModes(Result):
     @property
     def plot(self) -> LocalPlots:
         """Figures: call it, or use one of its methods."""
-        from eofkit.modes.plots import LocalPlots
+        from eofkit.local.plots import LocalPlots
 
-        return LocalPlots(self)
+        return LocalPlots(self.variance_fraction, self.eigenvectors)
 
     def _summary(self) -> display.Summary:
-        recipe, widths = self._recipe, self._arrays["bandwidth"]
+        options, widths = self._options, self._arrays["bandwidth"]
         sizes = " × ".join(f"{dim} {size}" for dim, size in widths.sizes.items())
         reach = " to ".join(dict.fromkeys(f"{w:.4g}" for w in (widths.min(), widths.max())))
-        kernel = f"{recipe['kernel']}, bandwidth {reach} {widths.attrs.get('units', '')}".strip()
-        if recipe["neighbours"]:
-            kernel += f" ({recipe['neighbours']:,} neighbours)"
+        kernel = f"{options['kernel']}, bandwidth {reach} {widths.attrs.get('units', '')}".strip()
+        if options["neighbours"]:
+            kernel += f" ({options['neighbours']:,} neighbours)"
         names = self.variables
         names = names if len(names) <= 12 else (*names[:10], "...", names[-1])
         facts = [
-            ("variables", ", ".join(names) + (" (standardized)" if recipe["standardize"] else "")),
+            ("variables", ", ".join(names) + (" (standardized)" if options["standardize"] else "")),
             ("places", f"{int(widths.count()):,} ({sizes})"),
-            *([("pooled", ", ".join(recipe["dim"]))] if recipe["dim"] else []),
+            *([("pooled", ", ".join(options["dim"]))] if options["dim"] else []),
             ("kernel", kernel),
-            ("weights", recipe["weighting"]),
+            ("weights", options["weighting"]),
         ]
         fractions = self.variance_fraction.values.reshape(len(self), -1)
         ranges = np.nanquantile(fractions, [0, 0.5, 1], axis=1)
@@ -122,5 +124,21 @@ class LocalModes(Result):
             title: [f"{value:.2%}" for value in values]
             for title, values in zip(("least variance", "median", "most"), ranges, strict=True)
         }
-        title = f"eofkit.LocalModes: {len(self)} mode{'s' if len(self) != 1 else ''}"
+        title = f"eofkit.LocalModes: {display.counted(len(self))}"
         return display.Summary(title, facts, display.as_table(columns), self._notes)
+
+    def _contents(self) -> Contents:
+        return Contents(
+            {"options": self.recipe, "notes": self._notes},
+            labelled={name: array.copy() for name, array in self._arrays.items()},
+            shown={"variance_fraction": self.variance_fraction},
+            attrs={"eofkit_recipe": json.dumps(self._options)},
+            title="Geographically weighted modes",
+            kind="local",
+        )
+
+
+def local_of(contents: Contents) -> LocalModes:
+    """The result that was saved as these contents."""
+    values = contents.values
+    return LocalModes(contents.labelled, values["options"], tuple(values["notes"]))

@@ -7,7 +7,7 @@ from typing import Any
 
 from _eofkit_launcher import __version__
 from eofkit.errors import EofkitError, unknown
-from eofkit.methods.base import Method
+from eofkit.methods.base import Extra, Factors, Method, Problem
 
 # Name: "module.Class". A method's file is imported only when it is used.
 REGISTRY = {
@@ -30,10 +30,11 @@ REGISTRY = {
     "opa": "opa.OPA",
 }
 _NAMES = {path.partition(".")[2]: name for name, path in REGISTRY.items()}
-__all__ = ["Method", *_NAMES]
+__all__ = ["Extra", "Factors", "Method", "Problem", *_NAMES]
 
 
 def method_class(name: str) -> type[Method]:
+    """The class of the method with this name, for `fit` and for loading a result."""
     if path := REGISTRY.get(name):
         module, _, attribute = path.partition(".")
         return getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
@@ -52,6 +53,7 @@ def method_class(name: str) -> type[Method]:
 
 
 def as_method(method: str | Method) -> Method:
+    """The object that ``method=`` stands for."""
     if isinstance(method, type) and issubclass(method, Method):
         return method()
     if isinstance(method, Method):

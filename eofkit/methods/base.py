@@ -17,10 +17,22 @@ DEFAULT_MODES = 10
 
 
 class Extra(NamedTuple):
-    """Something that one method adds to its result.
+    """An array that a method adds to its result, where it appears labelled in `Modes.extras`.
 
-    `dims` are from "sample", "mode" and "cell", in that order. In `units`, ``{}`` stands for the
-    field's own. An `odd` extra changes sign with its mode's pattern.
+    Parameters
+    ----------
+    dims : tuple of str
+        Any of "sample", "mode" and "cell", in that order.
+    values : ndarray
+    long_name, units : str
+        In both, ``{}`` stands for the field's own.
+    odd : bool
+        Whether the values change sign with their mode's pattern.
+
+    Examples
+    --------
+    >>> Extra(("mode",), np.array([48.0, 12.0]), "Period in time steps").units
+    '1'
     """
 
     dims: tuple[str, ...]
@@ -32,35 +44,74 @@ class Extra(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Factors:
-    """A fit: the anomalies are approximated by ``pcs @ patterns``."""
+    """What a method finds: the n×p anomalies are approximated by ``pcs @ patterns``.
 
-    pcs: np.ndarray  # n×k, of unit variance; NaN in rows for which a method has no value.
-    patterns: np.ndarray  # k×p in data units, or k×lags×p.
-    variances: np.ndarray  # k, weighted.
+    Parameters
+    ----------
+    pcs : ndarray
+        n×k, of unit variance, with NaN in any rows for which the method has no value.
+    patterns : ndarray
+        k×p in data units, or k×lags×p.
+    variances : ndarray
+        The weighted variance of each mode.
+    total_variance : float
+        The weighted variance of the anomalies, usually `Problem.total_variance`.
+    projector : ndarray, optional
+        p×k, with ``pcs = anomalies @ projector``. Orthogonal patterns imply it.
+    covariances : ndarray, optional
+        k×p, of each PC with each cell. For uncorrelated PCs these are the patterns.
+    deviations : ndarray, optional
+        What the covariances are divided by to give correlations, if not the anomalies' own.
+    correction : ndarray, optional
+        m×p, to add to the coefficients of `Problem.vectors` if least squares got them wrong.
+    lags : ndarray, optional
+        The time steps along the middle axis of the patterns.
+    extras : dict of Extra
+    state : dict of ndarray
+        Whatever the method's own functions need later. It is saved, and is not rearranged with
+        the modes.
+    mixing : ndarray, optional
+        The matrix from the PCs that `Method.project` gives to `pcs`. `take` keeps it up to date.
+    marginal : bool
+        Whether the PCs are correlated and yet each pattern is the regression on its PC alone.
+    next_variance : float
+        The variance of the mode after the last, if the method gets an estimate of it for free.
+    lacks : dict of str
+        The members of `Modes` that mean nothing for this fit, each with the reason.
+    details : dict of str
+        How the fit went, such as ``{"solver": "direct"}``. They are shown, and change no result.
+
+    Examples
+    --------
+    >>> factors = Factors(np.eye(3, 2), np.ones((2, 4)), np.array([3.0, 1.0]), 4.0)
+    >>> factors.take([1]).variances
+    array([1.])
+    """
+
+    pcs: np.ndarray
+    patterns: np.ndarray
+    variances: np.ndarray
     total_variance: float
-    # p×k, with pcs = anomalies @ projector. None: the patterns are orthogonal, and give it.
     projector: np.ndarray | None = None
-    # k×p, of each PC with each cell. None: the PCs are uncorrelated, so these are the patterns.
     covariances: np.ndarray | None = None
-    # p: what `covariances` are divided by to give correlations. None: the anomalies' own.
     deviations: np.ndarray | None = None
-    # m×p, to add to the coefficients of `Problem.vectors`, if least squares got them wrong.
     correction: np.ndarray | None = None
-    lags: np.ndarray | None = None  # In time steps, for the middle axis of the patterns.
+    lags: np.ndarray | None = None
     extras: Mapping[str, Extra] = dataclasses.field(default_factory=dict)
-    # Whatever `Method.project` needs. It is saved, and never touched when modes are rearranged.
     state: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    # From the PCs that `Method.project` gives to those above. None: they are the same.
     mixing: np.ndarray | None = None
-    # The variance of the mode after the last, for a method that gets an estimate of it for free.
     next_variance: float = np.nan
-    # Members of `Modes` that mean nothing for this fit, each with the reason.
     lacks: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    # How the fit went, for the repr, such as {"solver": "direct"}.
     details: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    marginal: bool = False
 
     def __len__(self) -> int:
         return len(self.variances)
+
+    @property
+    def cell_covariances(self) -> np.ndarray:
+        """The covariances of the PCs with the cells, given or implied."""
+        return self.patterns if self.covariances is None else self.covariances
 
     def take(self, order: Any = slice(None), signs: np.ndarray | None = None) -> Factors:
         """These modes, their PCs times `signs` (or unit phases), with the fit unchanged."""
@@ -100,32 +151,77 @@ class Factors:
         return (self.patterns.conj() * weights * (weights / self.variances[:, None])).T
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Problem:
-    """The prepared data. The classical analysis is the SVD of `weighted`."""
+    """The prepared data that a method is given. The classical analysis is the SVD of `weighted`.
 
-    anomalies: Matrix  # n×p, in data units.
-    areas: np.ndarray  # a
-    scale: np.ndarray  # s
-    weights: np.ndarray  # √a/s, and 0 at constant cells.
-    # Given the method's name for its error, the rows of each evenly spaced series.
+    Attributes
+    ----------
+    anomalies : Matrix
+        n×p, in data units, in memory or not. ``anomalies.dot(right)`` and ``.tdot(left)`` multiply
+        it and its transpose by thin arrays, and ``.to_numpy()`` gives a copy of all of it.
+    areas, scale, weights : ndarray
+        For each cell, its area a, the divisor s that standardizes and balances it, and √a/s. The
+        weight of a constant cell is 0.
+    members : ndarray
+        For each row, its ensemble member, counted from 0. Rows go by member, and then by time.
+    steps : ndarray
+        For each row, its position along time, which is the same in every member. Wholly missing
+        samples have no rows.
+    time_step : float
+        The usual step in days, or NaN if the samples have no dates.
+    runs : callable
+        Given the method's name, it gives the rows of each series as slices, or refuses a record
+        whose steps are uneven.
+    neighbours : callable
+        It gives the pairs of columns whose cells adjoin.
+    vectors : ndarray or None
+        n×m: the climatology, trend and series whose least-squares fit was subtracted.
+    base : ndarray or None
+        Which rows lie in the base years. Like `vectors`, it is None in `Method.project`.
+    noise : float
+        Singular values below this are the input's rounding.
+    centred : bool
+        False for ``anomaly=None``.
+    n_modes, solver, seed
+        The arguments of `eofkit.fit`.
+
+    Examples
+    --------
+    >>> class Announced(eofkit.methods.EOF):
+    ...     def fit(self, problem):
+    ...         print(problem.anomalies.shape[0], round(problem.time_step))
+    ...         return problem.eofs()
+    >>> winds = xr.open_dataset("data/wind_pacific.nc").isel(time=slice(48))
+    >>> modes = winds.eof.fit("u", anomaly="monthly", method=Announced())
+    48 30
+    """
+
+    anomalies: Matrix
+    areas: np.ndarray
+    scale: np.ndarray
+    weights: np.ndarray
+    members: np.ndarray
+    steps: np.ndarray
+    time_step: float
     runs: Callable[[str], list[slice]]
-    neighbours: Callable[[], np.ndarray]  # Pairs of columns whose cells adjoin.
-    # n×m: climatology, trend and series, whose least-squares fit was subtracted. For `fit` only.
+    neighbours: Callable[[], np.ndarray]
     vectors: np.ndarray | None = None
-    noise: float = 0.0  # Singular values below this are the input's rounding.
-    centred: bool = True  # False for anomaly=None.
-    base: np.ndarray | None = None  # Which rows lie in the base years. For `fit` only.
+    base: np.ndarray | None = None
+    noise: float = 0.0
+    centred: bool = True
     n_modes: int | float | str | None = None
     solver: str = "auto"
     seed: int | None = 0
 
     @property
     def weighted(self) -> Matrix:
+        """The anomalies times the weights."""
         return self.anomalies.scaled(self.weights)
 
     @property
     def total_variance(self) -> float:
+        """The weighted variance of the anomalies, summed over the cells."""
         return float(self.weighted.column_squares().sum() / (self.anomalies.shape[0] - 1))
 
     @property
@@ -177,27 +273,51 @@ class Problem:
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """The base of all methods. A subclass's fields are its options, and are saved with results."""
+    """The base of all methods. A subclass's fields are its options, and are saved with results.
+
+    A subclass sets `name` and defines `fit`. The rest is for methods that differ from EOFs.
+
+    Attributes
+    ----------
+    name : str
+    labels : (str, str)
+        What figures call a pattern and its series.
+    raw_values : bool
+        Whether it needs the values as they are. ``anomaly`` is then None, and centring is refused.
+    takes_complex : bool
+        Whether the values may be complex.
+    nested : bool
+        Whether the leading modes stay the same when more are asked for.
+    flips : bool
+        Whether a mode and its negative are equally good.
+    linear : bool
+        Whether the PCs are the anomalies times a projector. If not, `project` gives them.
+    link_scale : bool
+        Whether patterns and variances are on the scale of a link function, and so have no units.
+    tests : tuple of str
+        Which of "north", "elbow", "bootstrap", "significance" and "cross_validate" hold.
+    own_basis : str
+        Why the modes must not be rotated, if the method chooses a basis and not only a subspace.
+
+    Examples
+    --------
+    >>> class Leading(Method):
+    ...     name = "leading"
+    ...     def fit(self, problem):
+    ...         return problem.leading(1)
+    >>> len(xr.open_dataset("data/z500_djf.nc").eof.fit(method=Leading()))
+    1
+    """
 
     name: ClassVar[str]
-    # Whether the leading modes stay the same when more are asked for.
-    nested: ClassVar[bool] = True
-    # Whether it needs the values as they are: `anomaly` is then None, and centring is refused.
-    raw_values: ClassVar[bool] = False
-    # Whether a mode and its negative are equally good.
-    flips: ClassVar[bool] = True
-    # Whether PCs are anomalies times a projector. If not, `project` gives them.
-    linear: ClassVar[bool] = True
-    # Whether `project` accepts NaN among the anomalies.
-    projects_gaps: ClassVar[bool] = False
-    takes_complex: ClassVar[bool] = False
-    # Whether patterns and variances are on the scale of a link function, and so have no units.
-    link_scale: ClassVar[bool] = False
-    # What figures call a pattern and its series.
     labels: ClassVar[tuple[str, str]] = ("Mode", "PC")
-    # Which of the tests "north", "elbow", "bootstrap", "significance" and "cross_validate" hold.
+    raw_values: ClassVar[bool] = False
+    takes_complex: ClassVar[bool] = False
+    nested: ClassVar[bool] = True
+    flips: ClassVar[bool] = True
+    linear: ClassVar[bool] = True
+    link_scale: ClassVar[bool] = False
     tests: ClassVar[tuple[str, ...]] = ()
-    # Why the modes must not be rotated, if the method chooses a basis and not only a subspace.
     own_basis: ClassVar[str] = ""
 
     def _check_number(self, option: str, *span: float, **how: Any) -> None:
@@ -210,11 +330,12 @@ class Method:
         checks.check_switch(f"{type(self).__name__} {option}", getattr(self, option))
 
     def _check_stopping(self) -> None:
-        """The options that every iterative method has."""
+        """Check the options that every iterative method has."""
         self._check_number("max_iter", 1, whole=True)
         self._check_number("tol", 0, ends="()")
 
     def fit(self, problem: Problem) -> Factors:
+        """Find the modes."""
         raise NotImplementedError
 
     def project(self, factors: Factors, problem: Problem) -> np.ndarray:
@@ -225,8 +346,28 @@ class Method:
         self, factors: Factors, pcs: np.ndarray, runs: Callable[[str], list[slice]]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Two matrices whose product, after `finish`, is the fit to the anomalies."""
+        if factors.marginal:  # The plain sum would count twice what the PCs have in common.
+            fitted = factors.pcs.astype(np.result_type(factors.pcs, float))
+            overlaps = fitted.conj().T @ fitted / (len(fitted) - 1)
+            pcs = pcs @ np.linalg.pinv(overlaps, 1e-6, hermitian=True)
         return pcs, factors.patterns
 
     def finish(self, product: np.ndarray) -> np.ndarray:
         """From any block of that product to data units, such as by an inverse link."""
         return product
+
+    def means(self, factors: Factors) -> np.ndarray | None:
+        """The mean of each cell, if `finish` gives values that include it."""
+        return None
+
+    def variance_weights(self, factors: Factors) -> np.ndarray | None:
+        """What each cell's squared pattern counts for in `variances`, if not its squared weight."""
+        return None
+
+    def index_labels(self, title: str) -> tuple[str, str] | None:
+        """What figures call the pattern and the series of a lone mode that has this title."""
+        return f"{title} pattern", f"{title} index"
+
+    def degrees_of_freedom(self, samples: Any) -> Any:
+        """How many independent values the analysed series hold, in so many independent samples."""
+        return samples

@@ -9,6 +9,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -61,6 +62,9 @@ class Hilbert(Method):
     def project(self, factors: Factors, problem: Problem) -> np.ndarray:
         runs = problem.runs(_PURPOSE)
         return analytic_signal(project_from_state(factors, problem), runs, self.padding, self.decay)
+
+    def degrees_of_freedom(self, samples: Any) -> Any:
+        return samples / 2  # An analytic signal has positive frequencies only.
 
 
 def analytic_signal(

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import html
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
+from eofkit.model.fit import Fit
 from eofkit.prepare.preparation import Preparation
 from eofkit.prepare.season import season_name
-
-if TYPE_CHECKING:
-    from eofkit.modes.result import Modes
 
 _MOST_ROWS = 20
 # No colours of its own, so that it suits light and dark themes alike.
@@ -21,6 +16,8 @@ _TABLE = "border-collapse:collapse;margin:4px 0;color:inherit;font-size:inherit"
 
 
 class Summary(NamedTuple):
+    """What the repr of a result says."""
+
     title: str
     facts: list[tuple[str, str]]
     table: list[list[str]]  # A header and rows.
@@ -28,7 +25,8 @@ class Summary(NamedTuple):
 
 
 def preparation_facts(preparation: Preparation) -> list[tuple[str, str]]:
-    samples, recipe = preparation.samples, preparation.recipe
+    """The lines of a summary on the fields, samples, options and weights."""
+    samples, options = preparation.samples, preparation.options
     facts = []
     for field in preparation.space.fields:
         sizes = " × ".join(f"{dim} {size}" for dim, size in field.mask.sizes.items())
@@ -37,49 +35,33 @@ def preparation_facts(preparation: Preparation) -> list[tuple[str, str]]:
             ("field", f"{label}: {len(field.cells):,} cells" + (f" ({sizes})" if sizes else ""))
         )
     ends = " to ".join(samples.describe(samples.rows[i]) for i in (0, -1))
-    facts.append(("samples", f"{len(samples):,} along {', '.join(recipe['dim'])} ({ends})"))
-    shown = {key: tuple(recipe[key]) for key in ("lat", "lon", "base") if recipe[key]}
+    facts.append(("samples", f"{len(samples):,} along {', '.join(options['dim'])} ({ends})"))
+    shown = {key: tuple(options[key]) for key in ("lat", "lon", "base") if options[key]}
     season = preparation.season
     steps = {
         "season": season and season_name(season),
-        **{key: recipe[key] for key in ("detrend", "remove", "standardize")},
-        "balance": recipe["balance"] and len(preparation.space.fields) > 1,
-        "missing": recipe["missing"] != "raise" and recipe["missing"],
-        "invalid": recipe["invalid"] != "auto" and (recipe["invalid"] or "none"),
-        "stamps": recipe.get("stamps"),
+        **{key: options[key] for key in ("detrend", "remove", "standardize")},
+        "balance": options["balance"] and len(preparation.space.fields) > 1,
+        "missing": options["missing"] != "raise" and options["missing"],
+        "invalid": options["invalid"] != "auto" and (options["invalid"] or "none"),
+        "stamps": options.get("stamps"),
     }
-    shown |= {"anomaly": recipe["anomaly"]} | {key: value for key, value in steps.items() if value}
+    shown |= {"anomaly": options["anomaly"]} | {key: value for key, value in steps.items() if value}
     facts.append(("recipe", ", ".join(f"{key}={value!r}" for key, value in shown.items())))
-    rules = dict.fromkeys(field.weighting for field in preparation.space.fields)
-    return [*facts, ("weights", "; ".join(rules))]
+    return [*facts, ("weights", preparation.weighting)]
 
 
-def summarise(modes: Modes) -> Summary:
-    factors, method = modes._factors, modes.method
-    options = {f.name: getattr(method, f.name) for f in dataclasses.fields(method)} | {
-        **factors.details
-    }
-    detail = ", ".join(f"{key}={value}" for key, value in options.items() if value is not None)
-    facts = [
-        *preparation_facts(modes._preparation),
-        ("method", method.name + (f" ({detail})" if detail else "")),
-    ]
-    columns = {"mode": [str(number) for number in modes._numbers]}
-    if "eigenvalues" not in factors.lacks:
-        columns["eigenvalue"] = [f"{value:.5g}" for value in factors.variances]
-    if "variance_fraction" not in factors.lacks:
-        fractions = factors.variances / factors.total_variance
-        columns["variance"] = [f"{value:.2%}" for value in fractions]
-        columns["cumulative"] = [f"{value:.2%}" for value in np.cumsum(fractions)]
-    for name, extra in factors.extras.items():
-        if extra.dims == ("mode",) and extra.values.dtype.kind in "iuf":
-            columns[name] = [f"{value:.4g}" for value in extra.values]
-    count = f"{len(modes)} mode{'s' if len(modes) != 1 else ''}"
-    title = f"{modes._title}, {count}" if modes._title else count
-    return Summary(f"eofkit.Modes: {title}", facts, as_table(columns), modes.notes)
+def details(fit: Fit) -> dict[str, str]:
+    """The words on how a fit went, which end with its rotation."""
+    return {**fit.factors.details} | ({"rotation": fit.rotation} if fit.rotation else {})
+
+
+def counted(count: int) -> str:
+    return f"{count} mode{'s' * (count != 1)}"
 
 
 def as_table(columns: dict[str, list[str]]) -> list[list[str]]:
+    """A header and rows, of which a long table loses the middle ones."""
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
     if len(rows) > _MOST_ROWS:
         rows[_MOST_ROWS - 2 : -1] = [["..."] * len(columns)]

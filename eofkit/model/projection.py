@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from eofkit.checks import check_switch
 from eofkit.errors import EofkitError, warn
@@ -13,52 +15,53 @@ from eofkit.grid.samples import Samples
 from eofkit.linalg.matrix import PER_COLUMN, PER_MATRIX, PER_ROW, Matrix
 from eofkit.linalg.sources import as_matrix
 from eofkit.linalg.threads import serial_blas
-from eofkit.methods.base import Factors, Method, Problem
-from eofkit.prepare import estimating as pipeline
+from eofkit.methods.base import Problem
+from eofkit.model.fit import Fit
+from eofkit.model.labelling import as_pcs
 from eofkit.prepare import known
-from eofkit.prepare.applying import FITTED, Repeated, repeat
+from eofkit.prepare.applying import FITTED, NewData
+from eofkit.prepare.baseline import Anomalies
 from eofkit.prepare.level import LevelCheck, excerpt
 from eofkit.prepare.preparation import Preparation
+from eofkit.prepare.subtraction import less_patterns
 from eofkit.settings import require_memory
-
-Result = TypeVar("Result")
 
 # With less than this share of a mode observed, least squares would mostly amplify noise.
 _LEAST_SEEN = 1e-3
 _SEEN = (PER_MATRIX, PER_COLUMN, PER_ROW)  # What `_tally_gaps` gives for `_inspect`.
 
 
-def project(
-    preparation: Preparation, method: Method, factors: Factors, data: Any, check: bool, **how: Any
-) -> tuple[Samples, np.ndarray]:
-    """The samples of `data` and their PCs, not yet shifted to the base years."""
+def project(fit: Fit, data: Any, climatology: str | None, check: bool, **how: Any) -> xr.DataArray:
+    """The PCs of `data`. `how` holds the other options of `NewData`."""
+    fit.require("project")
     check_switch("check", check)
+    preparation, factors, method = fit.preparation, fit.factors, fit.method
+    new = NewData.of(preparation, data, climatology=climatology, **how)
+    check &= climatology == FITTED and (preparation.design.anomaly is not None or method.linear)
+    patterns = factors.patterns if factors.lags is None else factors.patterns[:, 0]
 
-    def use(new: Repeated) -> tuple[Samples, np.ndarray]:
-        level_check: LevelCheck | None = None
-        is_centred = preparation.design.anomaly is not None
-        if check and how["climatology"] == FITTED and (is_centred or method.linear):
-            patterns = factors.patterns if factors.lags is None else factors.patterns[:, 0]
-            level_check = LevelCheck(preparation, patterns, new)
+    def pcs_of(anomalies: Anomalies) -> tuple[Samples, np.ndarray]:
+        level_check = LevelCheck(new, patterns, anomalies) if check else None
         if method.linear:
-            return new.samples, linear_pcs(preparation, factors, new.anomalies, level_check)
-        samples, anomalies = _complete_rows(preparation, new, method, level_check)
-        pcs = method.project(factors, preparation.problem(anomalies, samples))
+            return anomalies.samples, linear_pcs(fit, anomalies.values, level_check)
+        samples, values = _complete_rows(fit, anomalies, level_check)
+        pcs = method.project(factors, preparation.problem(values, samples))
         return samples, pcs if factors.mixing is None else pcs @ factors.mixing
 
-    return repeat(preparation, data, use, hold=not method.linear, **how)
+    if method.linear:
+        samples, pcs = new.streamed(pcs_of)
+    else:
+        with new.held() as anomalies:
+            samples, pcs = pcs_of(anomalies)
+    return as_pcs(fit, pcs + preparation.pc_shift(factors.pcs), samples)
 
 
-def with_training_problem(
-    preparation: Preparation, data: Any, use: Callable[[Problem], Result], **asked: Any
-) -> Result:
-    """Call `use` with the Problem that was fitted, rebuilt from the same `data`."""
-
-    def rebuilt(new: Repeated) -> Result:
-        anomalies = new.anomalies
-        if len(new.samples) > len(preparation.samples):
-            anomalies = anomalies.select(preparation.samples.mask.values.ravel()[new.samples.rows])
-        anomalies = _less_patterns(preparation, anomalies).hold(consume=True)
+@contextmanager
+def training_problem(preparation: Preparation, data: Any, **asked: Any) -> Iterator[Problem]:
+    """The Problem that was fitted, rebuilt from the same `data`."""
+    with NewData.of(preparation, data, remove=FITTED).held() as (samples, anomalies, _):
+        rows = preparation.samples.mask.values.ravel()[samples.rows]
+        anomalies = _as_analysed(preparation, anomalies, rows)
         deviations = np.sqrt(anomalies.column_squares() / (anomalies.shape[0] - 1))
         used = preparation.deviations > 0
         if not np.allclose(deviations[used], preparation.deviations[used], rtol=1e-3, atol=0):
@@ -66,22 +69,18 @@ def with_training_problem(
             raise EofkitError(
                 f"These are not the values that the modes were fitted to. Pass the same data{gaps}."
             )
-        return use(preparation.problem(anomalies, **asked))
-
-    return repeat(preparation, data, rebuilt, remove=FITTED, hold=True)
+        yield preparation.problem(anomalies, **asked)
 
 
-def _less_patterns(preparation: Preparation, anomalies: Matrix) -> Matrix:
-    return pipeline.less_patterns(anomalies, preparation.patterns, preparation.areas)[0]
+def _as_analysed(preparation: Preparation, held: Matrix, rows: np.ndarray) -> Matrix:
+    """These rows of the `held` anomalies, less the known patterns, in the same memory."""
+    anomalies = less_patterns(held.select(rows), preparation.patterns, preparation.areas)[0]
+    return held if anomalies is held else anomalies.hold(consume=True)
 
 
-def linear_pcs(
-    preparation: Preparation,
-    factors: Factors,
-    anomalies: Matrix,
-    level_check: LevelCheck | None,
-) -> np.ndarray:
-    """One pass. Missing cells take the values that the PCs imply, which is least squares."""
+def linear_pcs(fit: Fit, anomalies: Matrix, level_check: LevelCheck | None = None) -> np.ndarray:
+    """Project in one pass. Missing cells take the values that the PCs imply: least squares."""
+    preparation, factors = fit.preparation, fit.factors
     projector, patterns = factors.linear_map(preparation.weights), factors.patterns
     if len(preparation.patterns):
         removing = known.pattern_projector(preparation.patterns, preparation.areas)
@@ -175,23 +174,18 @@ def _seen_only(block: np.ndarray, *places: np.ndarray) -> tuple:
 
 
 def _complete_rows(
-    preparation: Preparation,
-    new: Repeated,
-    method: Method,
-    level_check: LevelCheck | None,
+    fit: Fit, new: Anomalies, level_check: LevelCheck | None
 ) -> tuple[Samples, Matrix]:
     """Held anomalies without the wholly missing rows, for a method that projects by itself."""
-    rows, columns = _places(new.anomalies, level_check)
-    seen = new.anomalies.fold(_seen_only, _SEEN, by_row=[rows], by_column=[columns])
-    empty, patchy = _inspect(new.anomalies.shape, *seen, level_check=level_check)
-    if patchy and (not method.projects_gaps or len(preparation.patterns)):
-        raise EofkitError(
-            f"{patchy:,} of the fitted cells are missing in these data, and "
-            f'method="{method.name}" cannot project across gaps. Fill them with data.eof.fill().'
-        )
+    rows, columns = _places(new.values, level_check)
+    seen = new.values.fold(_seen_only, _SEEN, by_row=[rows], by_column=[columns])
+    empty, patchy = _inspect(new.values.shape, *seen, level_check=level_check)
     if patchy:
-        warn(f"{patchy:,} of the fitted cells are missing in these data; the PCs fit the others.")
-    anomalies = _less_patterns(preparation, new.anomalies).select(~empty).hold(consume=True)
+        raise EofkitError(
+            f"{patchy:,} of the fitted cells are missing in these data, and method="
+            f'"{fit.method.name}" cannot project across gaps. Fill them with data.eof.fill().'
+        )
+    anomalies = _as_analysed(fit.preparation, new.values, ~empty)
     if anomalies.shape[0] == 1:
         anomalies = as_matrix(anomalies.to_numpy())
     return new.samples.keeping(~empty), anomalies

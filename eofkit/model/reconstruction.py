@@ -19,15 +19,42 @@ from eofkit.grid.samples import Samples, find_samples, time_last
 from eofkit.grid.space import Field
 from eofkit.linalg.threads import in_shares
 from eofkit.linalg.tiles import spans
-from eofkit.methods.base import Factors, Method
-from eofkit.prepare.estimating import removal
+from eofkit.methods.base import Method
+from eofkit.model.fit import Fit, take
 from eofkit.prepare.preparation import Preparation
 from eofkit.settings import fits_in_memory, memory_budget
 
 LAZY_FROM = 2**27
 
 
-def rows_of(pcs: xr.DataArray, fitted: Samples) -> tuple[Samples, np.ndarray]:
+def reconstruct(fit: Fit, modes: Any, pcs: xr.DataArray | None, anomalies: bool) -> Any:
+    """The field that some `modes` give, with the fitted PCs or with other `pcs`."""
+    fit.require("reconstruct")
+    if isinstance(modes, int | np.integer):
+        if not 0 <= modes <= len(fit):
+            raise EofkitError(f"modes={modes} asks for more than the {len(fit)} modes kept.")
+        modes = fit.numbers[:modes]
+    if pcs is None:
+        at = fit.positions(fit.numbers if modes is None else modes)
+        samples, values = fit.preparation.samples, fit.pcs[:, at]
+    else:
+        pcs = _with_modes(pcs)
+        at = fit.positions(pcs["mode"].values if modes is None else modes)
+        if absent := set(fit.numbers[at].tolist()) - set(pcs["mode"].values.tolist()):
+            raise EofkitError(f"pcs lacks the modes {sorted(absent)}. Ask for fewer modes.")
+        samples, values = _rows_of(pcs.sel(mode=fit.numbers[at]), fit.preparation.samples)
+    return _fields(take(fit, at), samples, values, anomalies)
+
+
+def _with_modes(pcs: Any) -> xr.DataArray:
+    if not isinstance(pcs, xr.DataArray) or "mode" not in {*pcs.dims, *pcs.coords}:
+        raise EofkitError('pcs must be a DataArray with a "mode" dimension, as project gives.')
+    if "mode" not in pcs.coords:
+        return pcs.assign_coords(mode=np.arange(1, pcs.sizes["mode"] + 1))
+    return pcs if "mode" in pcs.dims else pcs.expand_dims("mode")
+
+
+def _rows_of(pcs: xr.DataArray, fitted: Samples) -> tuple[Samples, np.ndarray]:
     """Labelled PCs as samples and an n×k array."""
     dims = time_last(pcs, [dim for dim in pcs.dims if dim != "mode"])
     samples, order = find_samples(pcs, dims, None, Hints(like=fitted.clock))
@@ -35,20 +62,14 @@ def rows_of(pcs: xr.DataArray, fitted: Samples) -> tuple[Samples, np.ndarray]:
     return samples, variable.transpose(*dims, "mode").values.reshape(len(samples), -1)
 
 
-def reconstruct(
-    preparation: Preparation,
-    method: Method,
-    factors: Factors,
-    samples: Samples,
-    pcs: np.ndarray,
-    anomalies: bool,
-) -> Any:
-    left, right = method.expand(factors, pcs, samples.runs)
+def _fields(fit: Fit, samples: Samples, pcs: np.ndarray, anomalies: bool) -> Any:
+    preparation, method = fit.preparation, fit.method
+    left, right = method.expand(fit.factors, pcs, samples.runs)
     count = left.shape[1]
     if not anomalies:
         vectors, coefficients = _removed(preparation, samples)
         left, right = np.hstack([left, vectors]), np.vstack([right, coefficients])
-    elif method.link_scale and (means := factors.state.get("means")) is not None:
+    elif (means := method.means(fit.factors)) is not None:
         # The intercepts lie inside the link, so the mean can only come off afterwards.
         left, right = np.column_stack([left, np.ones(len(left))]), np.vstack([right, -means])
     if type(method).finish is Method.finish:
@@ -65,19 +86,21 @@ def reconstruct(
 
 def _removed(preparation: Preparation, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
     """What the preparation took from these samples, as a product of two matrices."""
-    means, rows = preparation.global_means, np.zeros(len(samples), int)
-    if preparation.series.size or preparation.amplitudes.size or means is not None:
+    baseline, amplitudes = preparation.baseline, preparation.amplitudes
+    means, rows = baseline.global_means, np.zeros(len(samples), int)
+    if baseline.series.size or amplitudes.size or means is not None:
         rows = _fitted_rows(preparation.samples, samples)
-    samples = preparation.placed(samples)
 
     def at_rows(values: np.ndarray) -> np.ndarray:
         return np.where(rows[:, None] < 0, np.nan, values[rows])
 
-    vectors = preparation.design.vectors(samples, at_rows(preparation.series))
-    wobble = None if means is None else at_rows(means - means.mean(0))
-    left, right = removal(vectors, preparation.coefficients, None, wobble, preparation.space)
-    amplitudes = preparation.amplitudes
-    if preparation.offset is not None and amplitudes.size:
+    # The PCs were shifted to the base years, so they hold the offset already.
+    left, right = dataclasses.replace(baseline, offset=None).terms(
+        baseline.placed(samples),
+        at_rows(baseline.series),
+        None if means is None else at_rows(means),
+    )
+    if baseline.offset is not None and amplitudes.size:
         amplitudes = amplitudes + preparation.pc_shift(amplitudes)
     return np.hstack([left, at_rows(amplitudes)]), np.vstack([right, preparation.patterns])
 

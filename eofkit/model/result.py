@@ -8,16 +8,22 @@ from typing import TYPE_CHECKING
 import xarray as xr
 
 from eofkit.errors import EofkitError
+from eofkit.model.display import Summary, as_html, as_text
 from eofkit.outputs.kinds import RESULT, TABLE, kind_of_result
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from eofkit.model.display import Summary
+    from eofkit.model.storage.contents import Contents
 
 
 class Result:
+    """A subclass says what to show, what to save, and perhaps what to tabulate."""
+
     def _summary(self) -> Summary:
+        raise NotImplementedError
+
+    def _contents(self) -> Contents:
         raise NotImplementedError
 
     def _table(self) -> pd.DataFrame:
@@ -33,7 +39,7 @@ class Result:
         """
         from eofkit.model import storage
 
-        return storage.to_dataset(self)
+        return storage.to_dataset(self._contents())
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a file, whole or not at all.
@@ -62,11 +68,7 @@ class Result:
             netcdf.write_netcdf(self.to_dataset(), path, RESULT, overwrite)
 
     def __repr__(self) -> str:
-        from eofkit.model.display import as_text
-
         return as_text(self._summary())
 
     def _repr_html_(self) -> str:
-        from eofkit.model.display import as_html
-
         return as_html(self._summary())

@@ -11,16 +11,36 @@ import numpy as np
 from eofkit.errors import EofkitError
 from eofkit.grid.geography import cells_at, describe_point
 from eofkit.grid.region import describe_extent
-from eofkit.methods.base import Factors
+from eofkit.model.fit import Fit, take
 from eofkit.prepare.known import series_at
 from eofkit.prepare.preparation import Preparation
 
 _LEAST_SKEW = 0.01
 
 
-def rule_signs(factors: Factors, preparation: Preparation) -> np.ndarray:
+def signed(fit: Fit, signs: np.ndarray) -> Fit:
+    """The same modes, with their PCs times these signs or unit phases."""
+    if not fit.method.flips:
+        raise EofkitError(f'Modes of method="{fit.method.name}" have a fixed sign.')
+    return take(fit, slice(None), signs)
+
+
+def oriented(fit: Fit, sign: Mapping[int, Any] | None = None) -> Fit:
+    """The same modes with the signs of the rule, and then with those that `sign` asks for."""
+    fit = signed(fit, rule_signs(fit)) if fit.method.flips else fit
+    return signed(fit, requested_signs(fit, sign)) if sign else fit
+
+
+def flip_signs(fit: Fit, mode: Any) -> np.ndarray:
+    """−1 for the modes with these numbers, and 1 for the others."""
+    signs = np.ones(len(fit), np.int8)
+    signs[fit.positions(mode)] = -1
+    return signs
+
+
+def rule_signs(fit: Fit) -> np.ndarray:
     """The factor for each PC that makes Σa·e³ positive, or else its first large value."""
-    pcs = np.nan_to_num(factors.pcs + preparation.pc_shift(factors.pcs))
+    factors, preparation, pcs = fit.factors, fit.preparation, np.nan_to_num(fit.pcs)
     sizes = np.abs(pcs)
     # The margin lets a value of exactly half count, whichever way rounding takes it.
     first = (sizes >= (0.5 - 1e-6) * sizes.max(0)).argmax(0)
@@ -53,15 +73,14 @@ def check_request(sign: Any) -> None:
                 raise EofkitError(f'{rule!r} is not (lat, lon, "+" or "-"), as in {example}.')
 
 
-def requested_signs(
-    sign: Mapping[int, Any], factors: Factors, preparation: Preparation, mode_numbers: np.ndarray
-) -> np.ndarray:
+def requested_signs(fit: Fit, sign: Mapping[int, Any]) -> np.ndarray:
     """The factor for each PC that gives the signs asked for with ``sign=``."""
+    factors, preparation = fit.factors, fit.preparation
     signs = np.ones(len(factors), complex if np.iscomplexobj(factors.pcs) else np.int8)
     for mode, rule in sign.items():
-        if mode not in mode_numbers:
-            raise EofkitError(f"sign names mode {mode}, but the modes are {mode_numbers.tolist()}.")
-        i = int(np.flatnonzero(mode_numbers == mode)[0])
+        if mode not in fit.numbers:
+            raise EofkitError(f"sign names mode {mode}, but the modes are {fit.numbers.tolist()}.")
+        i = int(np.flatnonzero(fit.numbers == mode)[0])
         if isinstance(rule, tuple | list) and len(rule) == 3:
             value = _at_point(factors.patterns[i], preparation, *rule[:2])
             value = value if rule[2] == "+" else -value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,22 +12,21 @@ import xarray as xr
 from eofkit.grid.axes import coordinates, holds_dates
 from eofkit.grid.clock import MONTH
 from eofkit.grid.samples import Samples
+from eofkit.model import members
+from eofkit.model.fit import Fit
 
-if TYPE_CHECKING:
-    from eofkit.modes.result import Modes
 
-
-def to_dataframe(sides: Mapping[str, Modes]) -> pd.DataFrame:
-    """One row for each sample of the first. Each key goes before the names of its columns."""
+def to_dataframe(sides: Mapping[str, Fit]) -> pd.DataFrame:
+    """A table with a row for each sample of the first fit. Each key prefixes its fit's columns."""
     columns: dict[str, Any] = {}
-    indexes = {prefix: _index(modes._preparation.samples) for prefix, modes in sides.items()}
+    indexes = {prefix: _index(fit.preparation.samples) for prefix, fit in sides.items()}
     (_, first), *others = indexes.items()
     for prefix, index in others:
-        if not index.equals(first):  # As at a lag.
+        if not index.equals(first):  # This happens at a lag.
             columns[f"{prefix}{index.names[-1]}"] = index.get_level_values(-1)
-    for prefix, modes in sides.items():
-        pcs = modes.pcs.values.reshape(len(first), -1)
-        for number, pc in zip(modes._numbers, pcs.T, strict=True):
+    for prefix, fit in sides.items():
+        pcs = members.pcs(fit).values.reshape(len(first), -1)
+        for number, pc in zip(fit.numbers, pcs.T, strict=True):
             parts = {"_real": pc.real, "_imag": pc.imag} if np.iscomplexobj(pc) else {"": pc}
             columns |= {f"{prefix}PC{number}{end}": values for end, values in parts.items()}
     return pd.DataFrame(columns, first)

@@ -2,34 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError
-from eofkit.plot.sheet import check_panels
+from eofkit.model.fit import Fit
+from eofkit.model.labelling import Maps
+from eofkit.plot.sheet import Panel, check_panels, compose
 from eofkit.prepare.design import CYCLE_NOTICE
 
 if TYPE_CHECKING:
-    from eofkit.modes.result import Modes
+    from matplotlib.figure import Figure
 
-_USUAL_MODES = 3
+MOST_IN_SCREE = 20
+_USUAL_MODES, _SCREE_WIDTH = 3, 4.8
 
 
-def page_options(options: dict[str, Any], sides: Sequence[Modes] = ()) -> dict[str, Any]:
+def page_options(options: dict[str, Any], sides: Sequence[Fit] = ()) -> dict[str, Any]:
     """Take the keywords of `compose` out of `options`."""
-    notes = [note for side in sides for note in side.notes if note.startswith(CYCLE_NOTICE)]
+    notes = [n for side in sides for n in side.preparation.notes if n.startswith(CYCLE_NOTICE)]
     given = {name: options.pop(name, None) for name in ("ax", "title", "width")}
     return given | {"notice": "\n".join(dict.fromkeys(notes))}
 
 
 def only_page_options(options: dict[str, Any]) -> dict[str, Any]:
+    """The keywords of `compose`, for a figure that takes no others."""
     page = page_options(options)
     if options:
         raise EofkitError(f"This figure takes ax, title and width, but not {next(iter(options))}.")
     return page
+
+
+def scree_figure(page: dict[str, Any], scree: Panel) -> Figure:
+    """A figure of a scree alone, which is narrower than the others by default."""
+    page = page | {"width": page["width"] or _SCREE_WIDTH}
+    return compose([[dataclasses.replace(scree, height=2.0)]], **page)
 
 
 def chosen_modes(numbers: np.ndarray, modes: Any, ax: Any, usual: int = _USUAL_MODES) -> list[int]:
@@ -50,10 +61,10 @@ def chosen_modes(numbers: np.ndarray, modes: Any, ax: Any, usual: int = _USUAL_M
     return [int(number) for number in dict.fromkeys(wanted)]
 
 
-def by_variable(modes: Modes, member: str) -> xr.Dataset:
+def by_variable(fit: Fit, member: Callable[[Fit], Maps]) -> xr.Dataset:
     """Maps under the names of their variables, also if there is only one."""
-    maps = getattr(modes, member)
-    return maps if isinstance(maps, xr.Dataset) else maps.to_dataset(name=modes.recipe["var"][0])
+    maps, name = member(fit), fit.preparation.options["var"][0]
+    return maps if isinstance(maps, xr.Dataset) else maps.to_dataset(name=name)
 
 
 def fields_of(table: xr.Dataset, member: str) -> xr.Dataset:

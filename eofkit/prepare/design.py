@@ -1,4 +1,4 @@
-"""Climatology, trend and known series: one least-squares fit on a few vectors in time."""
+"""The design matrix of climatology, trend and known series: a few vectors in time."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ import numpy as np
 from eofkit.errors import EofkitError
 from eofkit.grid.clock import DAY, Clock
 from eofkit.grid.samples import Samples
-from eofkit.linalg.matrix import Matrix
-from eofkit.prepare.survey import time_basis
 
 # The notices of `notices.py` begin with these words, by which figures find them.
 CYCLE_NOTICE = ("The annual cycle", "The diurnal cycle")
@@ -24,9 +22,9 @@ class Design:
     """The vectors as functions of time, so that they can be evaluated for another record."""
 
     anomaly: str | None
-    months: tuple[int, ...]  # Those that a monthly climatology has.
+    months: tuple[int, ...]  # The calendar months that the climatology covers.
     degree: int
-    span: tuple[float, float]  # Of the record, in elapsed time.
+    span: tuple[float, float]  # The ends of the record, in elapsed time.
     dated: bool
     # The means of the trend and series vectors, which are removed from them.
     centre: tuple[float, ...] = ()
@@ -42,7 +40,7 @@ class Design:
 
     @classmethod
     def of_climatology(cls, samples: Samples, anomaly: str | None) -> Design:
-        """With no trend and no series."""
+        """The design of a climatology alone, with no trend and no series."""
         return cls.of(samples, anomaly, 0, np.empty((len(samples), 0)))
 
     @classmethod
@@ -58,7 +56,7 @@ class Design:
         span = float(times.min()), float(times.max())
         # A polynomial leaves its range within a distance that goes as 1 / degree².
         reach = 0.9 / max(degree, 3) ** 2
-        design = cls(anomaly, months, degree, span, is_dated(samples), reach=reach)
+        design = cls(anomaly, months, degree, span, samples.is_dated, reach=reach)
         if degree and not span[0] < span[1]:
             raise EofkitError("detrend needs more than one time. Leave it out, or give a record.")
         centre = tuple(design._others(samples, series).mean(0).tolist())
@@ -120,7 +118,7 @@ class Design:
 
     def lacking(self, samples: Samples) -> str:
         """Why the climatology or the trend is unknown at these samples, and a remedy; or ""."""
-        if self.degree and is_dated(samples) != self.dated:
+        if self.degree and samples.is_dated != self.dated:
             kind = "dates" if self.dated else "times that are not dates"
             return f"The trend was fitted on {kind}. Give these data such times"
         if self.anomaly not in ("monthly", "harmonic"):
@@ -153,8 +151,7 @@ class Design:
         if self.anomaly not in ("monthly", "harmonic"):
             return []
         counts = samples.dated("anomaly").month_counts[samples.steps]
-        members = samples.rows // (samples.mask.shape[-1] if samples.dims else 1)
-        starts = np.r_[True, (np.diff(counts) != 0) | (np.diff(members) != 0)]
+        starts = np.r_[True, (np.diff(counts) != 0) | (np.diff(samples.members) != 0)]
         months, years = np.unique(counts[starts] % 12 + 1, return_counts=True)
         # Harmonics bridge a rare month, if there are more months than terms to fit.
         if self.anomaly == "harmonic" and years.mean() >= 2:
@@ -185,11 +182,8 @@ class Design:
         return ""
 
 
-def is_dated(samples: Samples) -> bool:
-    return samples.clock is not None and samples.clock.stamps is not None
-
-
 def is_submonthly(samples: Samples) -> bool:
+    """Whether the samples are dated, and most are days or hours apart."""
     return _steps_are_under(samples, 20)
 
 
@@ -218,10 +212,12 @@ def _annual_terms(clock: Clock) -> tuple[int, float]:
 
 
 def annual_harmonics(samples: Samples, terms: int = 2 * HARMONICS, origin: float = 0) -> np.ndarray:
+    """A constant, and `terms` sines and cosines of the time of year since `origin`."""
     return _harmonics((_elapsed(samples) - origin) % 1, terms)
 
 
 def diurnal_harmonics(samples: Samples, terms: int) -> np.ndarray:
+    """A constant, and `terms` sines and cosines of the time of day."""
     return _harmonics(_seconds(samples) / DAY, terms)
 
 
@@ -233,7 +229,7 @@ def _harmonics(turns: np.ndarray, terms: int) -> np.ndarray:
 
 
 def times_of_day(samples: Samples) -> tuple[int, ...]:
-    """Those of sub-daily samples, in seconds: to the minute, or to the hour if there are many."""
+    """The times of day of sub-daily samples, in seconds, to the minute or (if many) the hour."""
     if not _steps_are_under(samples, 0.9):
         return ()
     # They come from the whole clock, so that leaving out empty rows can only take some away.
@@ -268,96 +264,3 @@ def _hhmm(seconds: int) -> str:
 def _elapsed(samples: Samples) -> np.ndarray:
     clock = samples.clock
     return samples.steps.astype(float) if clock is None else clock.elapsed[samples.steps]
-
-
-def base_rows(samples: Samples, base: tuple[int, int] | None) -> np.ndarray | None:
-    """Which rows lie in the years of the climatology."""
-    if base is None:
-        return None
-    years = None if samples.clock is None or samples.clock.doubt else samples.clock.years
-    years = (samples.dated("base").years if years is None else years)[samples.steps]  # type: ignore[index]
-    if base[0] < years.min() or base[1] > years.max():
-        raise EofkitError(
-            f"base={base} is not covered by the record, which runs from {years.min()} to "
-            f"{years.max()}. Choose years within it, or pass base=None for the whole record."
-        )
-    rows = (years >= base[0]) & (years <= base[1])
-    if not rows.any():
-        raise EofkitError(f"The record has no samples in base={base}. Choose other years.")
-    return rows
-
-
-def check_base_is_whole(samples: Samples, base: tuple[int, int]) -> None:
-    """A record that starts or ends within a base year would tilt the climatology."""
-    if samples.clock is None or samples.clock.stamps is None:
-        return
-    clock = samples.clock
-    if np.median(clock.step_days) > 300:
-        return
-    have = clock.month_counts
-    first, last = base[0] * 12 + (have % 12).min(), base[1] * 12 + (have % 12).max()
-    if first < have[0] or last > have[-1]:
-        raise EofkitError(
-            f"base={base} is not covered by the record, which runs from {clock.describe(0)} to "
-            f"{clock.describe(-1)}. Choose whole years within it, or pass base=None."
-        )
-
-
-def estimator(vectors: np.ndarray, n_cycle: int, base: np.ndarray | None) -> np.ndarray:
-    """The m×n matrix that turns data into coefficients."""
-    joint = _inverse(vectors)
-    if base is None:
-        return joint
-    # Trend and series stay as fitted on the whole record; the cycle is refitted without them.
-    cycle, others = vectors[:, :n_cycle], vectors[:, n_cycle:]
-    if np.linalg.matrix_rank(cycle[base]) < np.linalg.matrix_rank(cycle):
-        raise EofkitError(
-            "The base years lack some of the record's months, so they give no climatology for "
-            "them. Choose more years."
-        )
-    refit = _inverse(cycle * base[:, None])
-    return np.vstack([refit - (refit @ others) @ joint[n_cycle:], joint[n_cycle:]])
-
-
-def _inverse(vectors: np.ndarray) -> np.ndarray:
-    sizes = np.linalg.norm(vectors, axis=0)
-    sizes[sizes == 0] = 1
-    if vectors.shape[1] <= 1:
-        return (vectors / sizes**2).T
-    return np.linalg.pinv(vectors / sizes, 1e-9) / sizes[:, None]
-
-
-def subtract(matrix: Matrix, vectors: np.ndarray, coefficients: np.ndarray) -> Matrix:
-    """Lazily, ``matrix − vectors @ coefficients``, without float32 losing digits to the mean."""
-    if not vectors.shape[1]:
-        return matrix
-    mean = vectors.mean(0) @ coefficients
-    coarse = mean.astype(matrix.dtype)
-    basis = time_basis(vectors)
-    if basis.shape[1] == 1:
-        fine = (mean - coarse).astype(matrix.dtype)
-        return matrix.map(_less_mean, by_column=[coarse, fine], writes=True)
-    left = basis.astype(matrix.dtype)
-    rest = (basis[:, 1:].conj().T @ (vectors - vectors.mean(0)) / len(basis)) @ coefficients
-    right = np.vstack([mean - coarse, rest]).T.astype(matrix.dtype, order="C")
-    return matrix.map(_less_fit, by_row=[left], by_column=[coarse, right], writes=True)
-
-
-def _less_mean(
-    block: np.ndarray, coarse: np.ndarray, fine: np.ndarray, out: np.ndarray | None = None
-) -> np.ndarray:
-    out = np.subtract(block, coarse, out=out)
-    out -= fine
-    return out
-
-
-def _less_fit(
-    block: np.ndarray,
-    left: np.ndarray,
-    coarse: np.ndarray,
-    right: np.ndarray,
-    out: np.ndarray | None = None,
-) -> np.ndarray:
-    out = np.subtract(block, coarse, out=out)
-    out -= left @ right.T
-    return out

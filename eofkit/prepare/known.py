@@ -18,6 +18,8 @@ from eofkit.grid.samples import Samples, find_samples, time_dim
 from eofkit.grid.space import Field, Space
 from eofkit.grid.time_matching import common_times
 from eofkit.linalg.matrix import PER_ROW, Matrix
+from eofkit.prepare.layout import Layout, lay_out
+from eofkit.prepare.options import Options
 from eofkit.prepare.season import find_seasons
 
 GLOBAL_MEAN = "global_mean"
@@ -25,6 +27,8 @@ GLOBAL_MEAN = "global_mean"
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Known:
+    """The items of ``remove=``, sorted by kind."""
+
     series: list[Any]
     patterns: list[xr.DataArray | xr.Dataset]
     global_mean: bool
@@ -52,12 +56,12 @@ class Known:
         return [GLOBAL_MEAN] * self.global_mean + names
 
     def series_at(self, samples: Samples) -> np.ndarray:
-        """n×s, with NaN where a series has no value."""
+        """n×s: the known series at `samples`, with NaN where a series has no value."""
         columns = [series_at(item, samples, "The series to remove") for item in self.series]
         return np.hstack([np.empty((len(samples), 0)), *columns])
 
     def patterns_on(self, space: Space) -> np.ndarray:
-        """g×p."""
+        """g×p: the known patterns at the cells of `space`."""
         rows = [np.empty((0, len(space)))]
         for item in self.patterns:
             rows.append(np.hstack([_pattern_on(item, field, space) for field in space.fields]))
@@ -146,6 +150,7 @@ def series_at(item: Any, samples: Samples, what: str) -> np.ndarray:
 
 
 def require_whole(series: np.ndarray, samples: Samples) -> None:
+    """Refuse known `series` that lack a value at any of the samples."""
     absent = ~np.isfinite(series).all(1)
     if absent.any():
         raise EofkitError(
@@ -155,7 +160,16 @@ def require_whole(series: np.ndarray, samples: Samples) -> None:
         )
 
 
-def require_globe(field: Field) -> None:
+def globe_of(region: Layout, weights: Any) -> Layout:
+    """The whole input, with true areas unless the analysis uses cos(latitude)."""
+    weights = "coslat" if isinstance(weights, str) and weights == "coslat" else "area"
+    globe = lay_out(region.interpretation, Options(weights=weights, invalid=region.invalid))
+    for field in globe.space.fields:
+        _require_globe(field)
+    return globe
+
+
+def _require_globe(field: Field) -> None:
     geography = field.geography
     if geography.lat is not None and geography.lon is not None:
         lat = geography.lat.values
@@ -170,13 +184,13 @@ def require_globe(field: Field) -> None:
     )
 
 
-def global_means(raw: Matrix, space: Space, areas: np.ndarray, gaps: np.ndarray, n: int) -> Any:
-    """Each field's area mean in each of all rows, over the cells that have no gaps in `n` rows."""
+def global_means(raw: Matrix, space: Space, areas: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """n×f: each field's area mean in each row, over the cells that have no `gaps`."""
     operand = np.zeros((len(space), len(space.fields)))
     areas = np.nan_to_num(areas)
     for i, (field, at) in enumerate(space.parts()):
         whole = areas[at] * (gaps[at] == 0)
-        if whole.sum() < 0.5 * areas[at][gaps[at] < n].sum() or not whole.any():
+        if whole.sum() < 0.5 * areas[at][gaps[at] < raw.shape[0]].sum() or not whole.any():
             raise EofkitError(
                 f"Over half the area of {field.name} has gaps, so its global mean is unreliable. "
                 "Fill the gaps first, with data.eof.fill()."

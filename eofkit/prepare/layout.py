@@ -24,12 +24,14 @@ from eofkit.prepare.reading import Part, Source, read
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Layout:
+    """The cells of `space`, and where in the input to find them."""
+
     interpretation: Interpretation
     space: Space
     parts: list[Part]
-    areas: np.ndarray  # For each cell of `space`, not normalised.
-    invalid: Any  # The option.
-    evidence: tuple[str, ...] = ()  # For each field's areas.
+    areas: np.ndarray  # They are not yet normalised.
+    invalid: Any  # The option of that name.
+    evidence: tuple[str, ...] = ()  # What each field's areas rest on.
 
     @property
     def sample_dims(self) -> tuple[Hashable, ...]:
@@ -38,10 +40,10 @@ class Layout:
     def read(self, season: tuple[int, ...] | None = None) -> Source:
         return read(self.interpretation, self.parts, self.space, season, self.invalid)
 
-    def within(self, whole: Layout) -> np.ndarray:
-        """Where these cells lie among those of the same data without a region."""
+    def columns_in(self, whole: Space) -> np.ndarray:
+        """Where these cells lie among those of the same data without a region, or else −1."""
         columns = []
-        for part, (field, at) in zip(self.parts, whole.space.parts(), strict=True):
+        for part, (field, at) in zip(self.parts, whole.parts(), strict=True):
             numbers = spread(np.arange(at.start, at.stop), field.mask.values, -1)
             inside = xr.Variable(field.mask.dims, numbers).isel(part.positions)
             columns.append(inside.transpose(*part.dims).values.ravel()[part.cells])
@@ -49,11 +51,12 @@ class Layout:
 
 
 def interpreted(data: Any, options: Options, like: Any = None) -> Interpretation:
+    """What the labels mean, under these options. `like` is the clock of a related record."""
     return interpret(data, options.var, options.dim, Hints(options.stamps, like))
 
 
 def lay_out(data: Any, options: Options, *, for_maps: bool = True) -> Layout:
-    """Unless it is `for_maps`, a region keeps the input's longitudes and their order."""
+    """Find the cells and areas. Unless `for_maps`, a region keeps the input's longitudes."""
     interpretation = interpreted(data, options)
     fields, parts, areas, evidence = [], [], [], []
     for field in interpretation.fields:
@@ -75,7 +78,7 @@ def lay_out(data: Any, options: Options, *, for_maps: bool = True) -> Layout:
 
 
 def _attributes(array: xr.DataArray) -> dict[str, Any]:
-    """Those that still describe the field once it is analysed or rebuilt."""
+    """The attributes that still describe the field once it is analysed or rebuilt."""
     kept = {
         k: str(array.attrs[k]) for k in ("standard_name", "long_name", "units") if k in array.attrs
     }

@@ -18,8 +18,9 @@ import numpy as np
 from eofkit.errors import EofkitError
 from eofkit.grid.samples import Samples
 from eofkit.grid.space import Field
-from eofkit.prepare.applying import Repeated
-from eofkit.prepare.design import is_dated, is_submonthly
+from eofkit.prepare.applying import NewData
+from eofkit.prepare.baseline import Anomalies
+from eofkit.prepare.design import is_submonthly
 from eofkit.prepare.preparation import Preparation
 from eofkit.prepare.screening import ZERO_IS_A_FLAG
 
@@ -45,7 +46,7 @@ def places(chosen: np.ndarray, count: int) -> np.ndarray:
 
 
 def _drawn(among: np.ndarray, most: int) -> np.ndarray:
-    """At random, since even strides could keep meeting the same month or longitude."""
+    """A random choice, since even strides could keep meeting the same month or longitude."""
     if len(among) <= most:
         return among
     return np.sort(np.random.default_rng(0).choice(among, most, replace=False))
@@ -53,9 +54,11 @@ def _drawn(among: np.ndarray, most: int) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class LevelCheck:
-    preparation: Preparation
+    """The check of the `new` anomalies of `data`, on an excerpt of their rows and cells."""
+
+    data: NewData
     patterns: np.ndarray  # k×p: anomalies for each standard deviation of a PC. There may be none.
-    new: Repeated
+    new: Anomalies
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -63,19 +66,18 @@ class LevelCheck:
 
     @cached_property
     def cells(self) -> list[np.ndarray]:
-        """Of each field."""
-        useful = self.preparation.weights > 0
-        columns = self.preparation.space.columns
+        """The columns of the excerpt, field by field."""
+        useful, columns = self.data.preparation.weights > 0, self.data.preparation.space.columns
         return [_drawn(np.flatnonzero(useful[at]) + at.start, _CELLS) for at in columns]
 
     def places(self) -> tuple[np.ndarray, np.ndarray]:
         """The `rows` and `columns` for `excerpt`."""
-        n, p = self.new.anomalies.shape
+        n, p = self.new.values.shape
         return places(self.rows, n), places(np.concatenate(self.cells), p)
 
     def verify(self, parts: Sequence[tuple[np.ndarray, ...]]) -> None:
         """Refuse data of the other kind, given the `parts` from `excerpt`."""
-        preparation, (left, right) = self.preparation, self.new.removed
+        preparation, (left, right) = self.data.preparation, self.new.removed
         ends = np.cumsum([len(cells) for cells in self.cells])
         whole = np.empty((len(self.rows), ends[-1]), np.result_type(parts[0][2], float))
         for rows, columns, values in parts:
@@ -98,12 +100,12 @@ class LevelCheck:
                 )
 
     def _remedy(self) -> str:
-        if self.preparation.design.anomaly is None:
+        if self.data.preparation.design.anomaly is None:
             return (
                 "Subtract the climatology of these data first: the fit removed none, so "
                 'climatology="own" has none to refit.'
             )
-        if own := self.new.own_remedy():
+        if own := self.data.remedy():
             return f"Pass {own} to refit the climatology, or climatology=None for anomalies."
         return (
             "Pass climatology=None with anomalies, subtracting the climatology first from raw "
@@ -119,7 +121,7 @@ class _Excerpt:
     """
 
     preparation: Preparation
-    number: int  # Of the field.
+    number: int  # The position of the field.
     metric: _Metric
     samples: Samples
     rows: np.ndarray
@@ -131,7 +133,7 @@ class _Excerpt:
     def problem(self) -> str:
         field, preparation = self.field, self.preparation
         shares, offsets = self.metric.shares, abs(self.anomalies.sum(0) / self.seen.sum(0))
-        limits = np.maximum(preparation.ranges, 10 * preparation.deviations)[self.cells]
+        limits = np.maximum(preparation.baseline.ranges, 10 * preparation.deviations)[self.cells]
         if shares @ (offsets > limits) > 0.5:
             return (
                 f"The mean of {field.name} is about {shares @ offsets:.3g} {field.units} from the "
@@ -201,9 +203,9 @@ class _Excerpt:
         return metric.size(means, drift=0 if self.is_rate else 3) > limit
 
     def means(self, maps: np.ndarray) -> np.ndarray:
-        """Over time. Monsoon winds have hardly an annual mean, so years get one for each season."""
+        """Time means. Monsoon winds have hardly an annual mean, so years get one per season."""
         groups, clock = np.zeros(len(self.rows), int), self.samples.clock
-        if clock is not None and is_dated(self.samples) and np.ptp(clock.elapsed) > 2.9:
+        if clock is not None and self.samples.is_dated and np.ptp(clock.elapsed) > 2.9:
             groups = clock.months[self.samples.steps[self.rows]] % 12 // 3
         members = (groups == np.unique(groups)[:, None]).astype(float)
         return members @ maps / np.maximum(members @ self.seen, 1)
@@ -238,7 +240,7 @@ class _Excerpt:
 
     @cached_property
     def count(self) -> float:
-        """Of independent samples. Members may share an extreme, and weather lasts for a week."""
+        """How many samples are independent. Members may share an extreme; weather lasts a week."""
         clock = self.samples.clock
         if clock is not None and is_submonthly(self.samples):
             return 1 + np.minimum(clock.step_days / 7, 1).sum()
@@ -253,7 +255,7 @@ class _Excerpt:
     @cached_property
     def tail(self) -> float:
         """How much larger, in square, the fitted extremes were than those of normal values."""
-        spans = self.preparation.ranges[self.cells] / self.metric.deviations
+        spans = self.preparation.baseline.ranges[self.cells] / self.metric.deviations
         return max(1, (np.median(spans) / 7) ** 2)
 
 
@@ -261,8 +263,8 @@ class _Metric(NamedTuple):
     """The covariance of the standardized anomalies, as a few modes plus noise."""
 
     deviations: np.ndarray
-    shares: np.ndarray  # Of the area.
-    modes: np.ndarray  # Standardized, and weighted by the roots of the shares.
+    shares: np.ndarray  # Each cell's share of the area.
+    modes: np.ndarray  # They are standardized, and weighted by the roots of the shares.
     noise: float  # The share of the variance outside the modes.
 
     @classmethod

@@ -8,7 +8,8 @@ import numpy as np
 
 from eofkit.grid.samples import Samples
 from eofkit.linalg.matrix import Matrix
-from eofkit.prepare import design as baseline
+from eofkit.prepare import design
+from eofkit.prepare.baseline import Baseline
 from eofkit.prepare.design import CYCLE_NOTICE, Design
 from eofkit.prepare.survey import time_basis
 from eofkit.settings import fits_in_memory
@@ -20,18 +21,19 @@ _MOST_CHANCE = 0.7
 
 
 def cycles_left(
-    weighted: Matrix, samples: Samples, fitted: np.ndarray, anomaly: str | None, unstated: bool
+    weighted: Matrix, baseline: Baseline, anomaly: str | None, unstated: bool
 ) -> Iterator[str]:
-    """Notices for anomalies from the `fitted` vectors. To state "mean" is to keep the cycles."""
+    """Notices for anomalies from this `baseline`. To state "mean" is to keep the cycles."""
+    samples = baseline.samples
     if unstated and (share := _annual_share(weighted, samples)):
         yield (
             f"{_ANNUAL} holds {share:.0%} of the variance, so the leading modes mostly show the "
             f'seasons. {_remedy(samples)}, or pass anomaly="mean" to keep it.'
         )
-    if not (unstated or anomaly == "monthly") or not baseline.is_submonthly(samples):
+    if not (unstated or anomaly == "monthly") or not design.is_submonthly(samples):
         return
     for name, vectors, chance in _fast_cycles(samples, anomaly):
-        if share := _share(weighted, _beyond(vectors, fitted), chance, 0.05):
+        if share := _share(weighted, _beyond(vectors, baseline.vectors), chance, 0.05):
             yield (
                 f"{name} holds {share:.0%} of the variance, so a leading mode may only show "
                 f"that. {_remedy(samples)}."
@@ -51,16 +53,16 @@ def _annual_share(weighted: Matrix, samples: Samples) -> float:
 
 def _fast_cycles(samples: Samples, anomaly: str | None) -> Iterator[tuple[str, np.ndarray, float]]:
     """The name and vectors of each, and the share that weather alone may have along them."""
-    if times := baseline.times_of_day(samples):
+    if times := design.times_of_day(samples):
         # Two harmonics hold most of the cycle, and cost far less than a vector for each hour.
         # Noise has a share of one over the samples for each, and twice that is seldom seen.
         chance = 2 * min(len(times), 5) / len(samples)
-        yield _DIURNAL, baseline.diurnal_harmonics(samples, 4), chance
+        yield _DIURNAL, design.diurnal_harmonics(samples, 4), chance
     if anomaly == "monthly":
         # Weather persists, so a month holds only a few independent values of a slope.
         months = len(np.unique(samples.dated("anomaly").month_counts))
         name = f"{_ANNUAL} within each month, a sawtooth,"
-        yield name, baseline.annual_harmonics(samples), 2 * baseline.HARMONICS / (3 * months)
+        yield name, design.annual_harmonics(samples), 2 * design.HARMONICS / (3 * months)
 
 
 def _beyond(vectors: np.ndarray, fitted: np.ndarray) -> np.ndarray:
@@ -70,7 +72,7 @@ def _beyond(vectors: np.ndarray, fitted: np.ndarray) -> np.ndarray:
 
 
 def _share(weighted: Matrix, unit: np.ndarray, chance: float, least: float) -> float:
-    """Of the variance along `unit`, or 0 unless it exceeds `chance` by `least` of the rest."""
+    """The share of variance along `unit`, or 0 unless it beats `chance` by `least` of the rest."""
     if not 0 < chance < _MOST_CHANCE or not unit.size:
         return 0
     # A few cells clear most data without a full pass.
@@ -83,7 +85,7 @@ def _share(weighted: Matrix, unit: np.ndarray, chance: float, least: float) -> f
 
 
 def _remedy(samples: Samples) -> str:
-    anomaly = "harmonic" if baseline.is_submonthly(samples) else "monthly"
+    anomaly = "harmonic" if design.is_submonthly(samples) else "monthly"
     if samples.clock is not None and not samples.clock.doubt:
         if Design.of_climatology(samples, anomaly).too_thin(samples):
             return "Use a longer record, from which it can be removed"

@@ -1,92 +1,76 @@
-"""The fitted preparation: everything between a dataset and its anomalies, as small arrays."""
+"""The estimated preparation: everything between a dataset and its anomalies, as small arrays."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from eofkit.errors import EofkitError
-from eofkit.grid.clock import YEAR
 from eofkit.grid.samples import Samples
 from eofkit.grid.space import Space
 from eofkit.linalg.matrix import Matrix
 from eofkit.methods.base import Factors, Problem
-from eofkit.prepare.design import Design, base_rows
-
-# Small matrices gain nothing from float32, and squares of values beyond these limits leave it.
-_SMALL = 200_000
-_SINGLE_RANGE = 1e-10, 1e10
+from eofkit.prepare.baseline import Baseline, base_rows
+from eofkit.prepare.design import Design
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Preparation:
-    """With n rows, p cells, m vectors in time, s series, f fields and g known patterns."""
+    """The sizes are n samples, p cells and g known patterns."""
 
-    recipe: dict[str, Any]  # The options, as plain values.
-    space: Space
-    samples: Samples
-    design: Design
-    dtype: np.dtype  # Of the input, as floating point.
+    options: dict[str, Any]  # The fields of `Options`, as plain values.
+    baseline: Baseline
+    dtype: np.dtype  # The input's type, as floating point.
     noise: float  # Weighted singular values below this are the input's rounding.
     notes: tuple[str, ...]
-    coefficients: np.ndarray  # m×p
-    series: np.ndarray  # n×s
     patterns: np.ndarray  # g×p
     amplitudes: np.ndarray  # n×g
-    areas: np.ndarray  # p: a
-    scale: np.ndarray  # p: s
-    deviations: np.ndarray  # p: standard deviation of the anomalies; 0 at constant cells.
-    ranges: np.ndarray  # p: largest less smallest value of the input.
-    offset: np.ndarray | None = None  # p: the record's mean anomaly from the base years.
-    global_means: np.ndarray | None = None  # n×f
+    areas: np.ndarray  # p: the area a of each cell.
+    scale: np.ndarray  # p: the divisor s that standardizes and balances.
+    deviations: np.ndarray  # p: the standard deviation of the anomalies; 0 at constant cells.
+
+    @property
+    def space(self) -> Space:
+        return self.baseline.space
+
+    @property
+    def samples(self) -> Samples:
+        return self.baseline.samples
+
+    @property
+    def design(self) -> Design:
+        return self.baseline.design
 
     @property
     def weights(self) -> np.ndarray:
+        """√a/s, and 0 at constant cells."""
         return np.sqrt(self.areas) / self.scale * (self.deviations > 0)
 
     @property
+    def weighting(self) -> str:
+        """The rules that gave the areas, in words."""
+        return "; ".join(dict.fromkeys(field.weighting for field in self.space.fields))
+
+    @property
     def season(self) -> tuple[int, ...] | None:
-        return self.recipe["season"] and tuple(self.recipe["season"])
+        return self.options["season"] and tuple(self.options["season"])
 
     @property
     def base(self) -> tuple[int, int] | None:
-        return self.recipe["base"] and tuple(self.recipe["base"])
-
-    @property
-    def invalid(self) -> Any:
-        return self.recipe["invalid"]
+        return self.options["base"] and tuple(self.options["base"])
 
     @property
     def is_dimensionless(self) -> bool:
-        balanced = self.recipe["balance"] and len(self.space.fields) > 1
-        return bool(self.recipe["standardize"] or balanced)
+        """Whether standardizing or balancing has taken the units out of the variances."""
+        balanced = self.options["balance"] and len(self.space.fields) > 1
+        return bool(self.options["standardize"] or balanced)
 
-    def placed(self, samples: Samples, or_else: Callable[[], str] = str) -> Samples:
-        """Other `samples`, at the times at which the fitted climatology and trend apply to them.
-
-        If those do not apply, the error ends with a further remedy from `or_else`.
-        """
-        mine, theirs = self.samples.clock, samples.clock
-        if self.design.anomaly in ("monthly", "harmonic") and mine and theirs:
-            if theirs.period.months > max(mine.period.months, 1) and mine.resolution < YEAR:
-                raise EofkitError(
-                    f"These are means over {theirs.period.months} months, and the fitted "
-                    f"climatology is of shorter steps. Pass the months{or_else()}."
-                )
-        samples = samples.placed_like(self.samples)
-        if problem := self.design.lacking(samples):
-            raise EofkitError(f"{problem}{or_else()}.")
-        return samples
-
-    def without_climatology(self) -> Preparation:
-        """For data that are anomalies already. Trend, series and global mean are still removed."""
-        return dataclasses.replace(
-            self,
-            design=dataclasses.replace(self.design, anomaly=None),
-            coefficients=self.coefficients[self.design.n_cycle :],
+    def like_input(self, values: np.ndarray) -> np.ndarray:
+        """Real or complex `values` in the precision of the input."""
+        real = np.finfo(self.dtype).dtype
+        return np.asarray(
+            values, np.result_type(real, np.complex64) if np.iscomplexobj(values) else real
         )
 
     def pc_shift(self, pcs: np.ndarray) -> np.ndarray:
@@ -95,43 +79,31 @@ class Preparation:
         return np.zeros(pcs.shape[1], pcs.dtype) if rows is None else -np.nanmean(pcs[rows], 0)
 
     def corrected(self, factors: Factors) -> Preparation:
-        """With the climatology and trend of a method that does not trust least squares."""
-        coefficients = self.coefficients + factors.correction
-        if self.offset is None:
-            return dataclasses.replace(self, coefficients=coefficients)
-        # The base years' mean is spoilt too. Take it from the fit, leaving the sum as it was.
-        offset = self.pc_shift(factors.pcs) @ factors.patterns
-        coefficients[: self.design.n_means] += self.offset - offset
-        return dataclasses.replace(self, coefficients=coefficients, offset=offset)
+        """This preparation, with the baseline of a method that does not trust least squares."""
+        coefficients, offset = self.baseline.coefficients + factors.correction, None
+        if self.baseline.offset is not None:
+            # The base years' mean is spoilt too. Take it from the fit, leaving the sum as it was.
+            offset = self.pc_shift(factors.pcs) @ factors.patterns
+            coefficients[: self.design.n_means] += self.baseline.offset - offset
+        baseline = dataclasses.replace(self.baseline, coefficients=coefficients, offset=offset)
+        return dataclasses.replace(self, baseline=baseline)
 
-    def problem(self, anomalies: Matrix, samples: Samples | None = None, **asked: Any) -> Problem:
-        """The Problem of the fitted anomalies, or of those of other `samples`."""
-        fitted = samples is None
+    def problem(self, anomalies: Matrix, other: Samples | None = None, **asked: Any) -> Problem:
+        """The Problem of the fitted anomalies, or of those of `other` samples."""
+        samples = self.samples if other is None else other
         return Problem(
-            anomalies,
-            self.areas,
-            self.scale,
-            self.weights,
-            (self.samples if samples is None else samples).runs,
-            self.space.neighbours,
-            self.design.vectors(self.samples, self.series) if fitted else None,
-            self.noise,
-            self.design.anomaly is not None,
-            base_rows(self.samples, self.base) if fitted else None,
+            anomalies=anomalies,
+            areas=self.areas,
+            scale=self.scale,
+            weights=self.weights,
+            members=samples.members,
+            steps=samples.steps,
+            time_step=samples.step_in_days,
+            runs=samples.runs,
+            neighbours=self.space.neighbours,
+            vectors=self.baseline.vectors if other is None else None,
+            noise=self.noise,
+            centred=self.design.anomaly is not None,
+            base=base_rows(samples, self.base) if other is None else None,
             **asked,
         )
-
-
-def field_indicators(space: Space) -> np.ndarray:
-    """f×p: 1 in each field's own columns."""
-    return np.repeat(np.eye(len(space.fields)), [len(f.cells) for f in space.fields], axis=1)
-
-
-def in_safe_precision(
-    matrix: Matrix, ranges: np.ndarray, space: Space, standardize: bool
-) -> Matrix:
-    """`matrix`, widened to float64 if it is small or float32 would overflow or underflow."""
-    sizes = np.array([ranges[at].max() for at in space.columns])
-    smallest = (ranges[ranges > 0] if standardize else sizes).min(initial=np.inf)
-    safe = _SINGLE_RANGE[0] < smallest and sizes.max() < _SINGLE_RANGE[1]
-    return matrix if safe and matrix.shape[0] * matrix.shape[1] > _SMALL else matrix.in_double()

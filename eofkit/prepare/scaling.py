@@ -2,49 +2,50 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from eofkit.errors import EofkitError
 from eofkit.grid.space import Space
 from eofkit.linalg.matrix import Matrix
+from eofkit.prepare.observations import Observations
 from eofkit.prepare.options import Options
 
 
 class Rounding(NamedTuple):
-    """For each cell of the input."""
+    """The limits of precision in each cell of the input."""
 
-    steps: np.ndarray  # Between representable values, at its largest.
-    sizes: np.ndarray  # Its largest magnitude.
+    steps: np.ndarray  # The spacing of representable values, at its largest.
+    sizes: np.ndarray  # The largest magnitude.
     ranges: np.ndarray
-    dtype: np.dtype  # In which the means were summed.
+    dtype: np.dtype  # The precision in which the means were summed.
 
     @classmethod
-    def of(
-        cls, arrays: list[Any], space: Space, sizes: np.ndarray, ranges: np.ndarray, dtype: np.dtype
-    ) -> Rounding:
-        steps = np.zeros(len(sizes))
-        for array, at in zip(arrays, space.columns, strict=True):
+    def of(cls, observed: Observations, ranges: np.ndarray) -> Rounding:
+        sizes, steps = observed.survey.magnitudes, np.zeros(len(ranges))
+        for array, at in zip(observed.source.arrays, observed.space.columns, strict=True):
             if array.dtype.kind in "fc":
                 steps[at] = np.spacing(sizes[at].astype(np.finfo(array.dtype).dtype))
-        return cls(steps, sizes, ranges, dtype)
+        return cls(steps, sizes, ranges, observed.raw.dtype)
 
     def deviations(self, anomalies: Matrix) -> np.ndarray:
         """The standard deviations, and 0 where rounding could give them."""
-        slips = 4 * np.finfo(anomalies.dtype).eps * self.ranges + 1e-14 * self.sizes
+        summing = 4 * np.finfo(anomalies.dtype).eps * self.ranges + 1e-14 * self.sizes
         deviations = np.sqrt(anomalies.column_squares() / (anomalies.shape[0] - 1))
-        deviations[deviations <= np.maximum(self.steps / 2, slips)] = 0
+        deviations[deviations <= np.maximum(self.steps / 2, summing)] = 0
         return deviations
 
     def noise(self, weights: np.ndarray, n: int) -> float:
         """The largest singular value of the errors in the input and in its fitted means."""
         errors = 0.375 * self.steps * weights
-        slips = 2 * np.finfo(self.dtype).eps * self.ranges * weights
-        return float(np.linalg.norm(errors) + np.sqrt(n) * (errors.max() + np.linalg.norm(slips)))
+        summing = 2 * np.finfo(self.dtype).eps * self.ranges * weights
+        return float(np.linalg.norm(errors) + np.sqrt(n) * (errors.max() + np.linalg.norm(summing)))
 
 
 def normalised_areas(areas: np.ndarray, space: Space, to_one: bool) -> np.ndarray:
+    """A checked copy of `areas`, which sums to 1 over each field if `to_one`."""
+    areas = areas.copy()
     for field, at in space.parts():
         if not (valid := np.isfinite(areas[at]) & (areas[at] >= 0)).all() or not areas[at].any():
             raise EofkitError(

@@ -18,7 +18,9 @@ from eofkit.prepare.reading import Check
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Survey:
-    low: np.ndarray  # Of each column; magnitudes, for complex data.
+    """What one pass found in the columns and rows of a matrix X."""
+
+    low: np.ndarray  # The least value in each column, or the least magnitude if they are complex.
     high: np.ndarray
     missing: np.ndarray  # The count in each column.
     used: np.ndarray  # Whether each row has any value.
@@ -30,6 +32,11 @@ class Survey:
         """For each column, the missing values in rows that are not wholly missing."""
         return self.missing - np.count_nonzero(~self.used)
 
+    @property
+    def magnitudes(self) -> np.ndarray:
+        """The largest absolute value in each column."""
+        return np.maximum(np.abs(self.low), np.abs(self.high))
+
     def of_columns(self, which: np.ndarray) -> Survey:
         if which.dtype == bool and which.all():
             return self
@@ -37,8 +44,8 @@ class Survey:
         return dataclasses.replace(self, **cut)
 
     def estimate(self, estimator: np.ndarray) -> np.ndarray:
-        """``estimator @ X[used]``, for an estimator whose rows lie in the span of the basis."""
-        return (estimator @ np.linalg.pinv(self.basis[self.used].T, 1e-9)) @ self.moments.T
+        """``estimator @ X``, for an estimator whose rows lie in the span of the basis."""
+        return (estimator @ np.linalg.pinv(self.basis.T, 1e-9)) @ self.moments.T
 
 
 def time_basis(vectors: np.ndarray) -> np.ndarray:
@@ -59,6 +66,7 @@ def orthonormal_basis(vectors: np.ndarray) -> np.ndarray:
 
 
 def survey(matrix: Matrix, vectors: np.ndarray, check: Check) -> Survey:
+    """Make the pass, which also applies `check` to every tile."""
     # Orthogonal vectors, so that solving for coefficients does not magnify float32 rounding.
     basis = time_basis(vectors)
     outputs = [Per("column", np.fmin), Per("column", np.fmax), PER_COLUMN, PER_COLUMN]

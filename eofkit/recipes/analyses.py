@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
-import eofkit
+from _eofkit_launcher import __version__
 from eofkit.api import check_solver, checked_modes
 from eofkit.errors import EofkitError
 from eofkit.indices.api import INDICES
@@ -19,6 +19,7 @@ from eofkit.model.sign import check_request
 from eofkit.model.storage import FORMAT_VERSION
 from eofkit.modes.result import Modes
 from eofkit.prepare.options import Options
+from eofkit.public import public
 from eofkit.recipes.inputs import Input
 from eofkit.recipes.tables import check_keys, keywords, of_type, one_of, texts, within
 
@@ -97,7 +98,7 @@ class Analysis:
     def key(self) -> str:
         """A digest of all that the result depends on."""
         parts = [
-            eofkit.__version__, FORMAT_VERSION, self.type, self.written, self.flip,
+            __version__, FORMAT_VERSION, self.type, self.written, self.flip,
             self.of and self.of.key, [one.identity for one in self.inputs],
         ]  # fmt: skip
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
@@ -106,7 +107,8 @@ class Analysis:
         """The result, given that of the analysis which this one follows."""
         with ExitStack() as files:
             data = [files.enter_context(one.opened()) for one in self.inputs]
-            result = getattr(earlier if self.of else eofkit, self.type)(*data, **self.options)
+            call = getattr(earlier, self.type) if self.of else public(self.type)
+            result = call(*data, **self.options)
         return result if self.flip == [] else result.flip(self.flip)
 
 
@@ -114,8 +116,8 @@ def _keys(kind: str, of: Analysis | None) -> list[str]:
     if kind == "index":
         return ["name", "mode", *_keys("fit", None)]
     if kind not in _FOLLOWING:
-        return keywords(getattr(eofkit, kind), TYPES[kind][0] or 1)
-    owner = eofkit.Coupled if of and of.gives == "coupled" else Modes
+        return keywords(public(kind), TYPES[kind][0] or 1)
+    owner = public("Coupled") if of and of.gives == "coupled" else Modes
     found = keywords(getattr(owner, kind), 1 if kind == "rotate" else 2)
     return [key for key in found if key != "target"] + _PREPARING * (kind == "regress")
 

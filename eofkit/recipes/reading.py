@@ -8,8 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from eofkit.coupled.plots import CoupledPlots
 from eofkit.errors import EofkitError
-from eofkit.modes.plots import CoupledPlots, LocalPlots, Plots
+from eofkit.local.plots import LocalPlots
+from eofkit.modes.plots import Plots
 from eofkit.plot.saving import DPI, check_dpi, file_type
 from eofkit.plot.sheet import check_width
 from eofkit.plot.style import Style

@@ -13,7 +13,7 @@ from typing import Any
 import xarray as xr
 
 from eofkit.errors import EofkitError, recorded_warnings, warn
-from eofkit.model import storage
+from eofkit.loading import load
 from eofkit.model.storage import checksums
 from eofkit.outputs.drafts import check_target
 from eofkit.outputs.kinds import FIGURE, RESULT
@@ -144,7 +144,7 @@ class _Results:
             result = xr.Dataset(variables, attrs=dataset.attrs).set_coords(dataset.coords)
             result = result.drop_vars(counters)
         else:
-            result = storage.load(dataset)
+            result = load(dataset)
         for key, messages in json.loads(dataset.attrs.get(_WARNINGS, "")).items():
             if self._warnings.setdefault(key, messages) is messages:
                 for message in messages:

@@ -156,6 +156,13 @@ class Family(Method):
         maps = factors.patterns * self._link_unit(intercepts)
         return with_ones(pcs), np.vstack([intercepts, maps])
 
+    def means(self, factors: Factors) -> np.ndarray | None:
+        return factors.state.get("means")  # A result of eofkit 0.1.0 has none.
+
+    def variance_weights(self, factors: Factors) -> np.ndarray | None:
+        """The modes share the deviance, and not the variance of the link."""
+        return factors.state.get("deviance_weights")
+
     def _survey(self, values: Matrix) -> Cells:
         n = values.shape[0]
         outputs = [*[PER_COLUMN] * 4, Per("column", np.minimum), Per("column", np.maximum)]

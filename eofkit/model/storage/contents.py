@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +11,12 @@ import xarray as xr
 
 SAMPLES = "fit_samples"
 
+# {key in the file: (field of a record, axes, long_name)}. "lag" is left out where there is none.
+ArrayTable = Mapping[str, tuple[str, str, str]]
+
 
 def cells_key(position: int) -> str:
+    """The key of the mask of the field at this position."""
     return f"fit_cells_{position}"
 
 
@@ -29,10 +33,13 @@ class Description(NamedTuple):
 
 @dataclasses.dataclass
 class Contents:
-    values: dict[str, Any]  # Whatever JSON can hold.
+    """The values and arrays of one result, without any class of the code."""
+
+    values: dict[str, Any]  # These are whatever JSON can hold.
     arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    labelled: dict[str, xr.DataArray] = dataclasses.field(default_factory=dict)  # Such as masks.
-    parts: dict[str, Contents] = dataclasses.field(default_factory=dict)  # Coupled fields.
+    # Arrays that keep their own labels, such as masks, and the fields of a coupled result.
+    labelled: dict[str, xr.DataArray] = dataclasses.field(default_factory=dict)
+    parts: dict[str, Contents] = dataclasses.field(default_factory=dict)
     # For each mode that was saved, whether it is left; None if all are.
     kept: np.ndarray | None = None
     # The rest is for writing only. What is `shown` is for other programs to read.
@@ -40,8 +47,21 @@ class Contents:
     shown: dict[Hashable, xr.DataArray] = dataclasses.field(default_factory=dict)
     attrs: dict[str, str] = dataclasses.field(default_factory=dict)
     title: str = ""
+    kind: str = ""  # It tells `eofkit.load` which class of result to make.
 
     def add(self, key: str, values: np.ndarray | None, axes: tuple, long_name: str) -> None:
         if values is not None:
             self.arrays[key] = np.asarray(values)
             self.descriptions[key] = Description(axes, long_name)
+
+    def add_fields(self, record: Any, table: ArrayTable) -> None:
+        """Add those arrays of `record` that the table names and that are not None."""
+        for key, (field, names, long_name) in table.items():
+            values, axes = getattr(record, field), names.split()
+            if len(axes) != np.ndim(values):
+                axes = [axis for axis in axes if axis != "lag"]
+            self.add(key, values, tuple(axes), long_name)
+
+    def fields(self, table: ArrayTable) -> dict[str, Any]:
+        """The arrays that `add_fields` added, as keywords for their record."""
+        return {field: self.arrays.get(key) for key, (field, _, _) in table.items()}

@@ -15,8 +15,8 @@ import xarray as xr
 from eofkit.errors import EofkitError
 from eofkit.grid.axes import coordinates
 from eofkit.grid.labels import described, spread
+from eofkit.model.labelling import flat_name
 from eofkit.model.storage.contents import SAMPLES, Contents, Description, cells_key
-from eofkit.modes.result import flat_name
 
 Variables = dict[Hashable, xr.Variable]
 

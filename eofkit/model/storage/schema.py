@@ -1,4 +1,4 @@
-"""The keys of format 2, and the parts of a result that they hold.
+"""The keys of format 2, and the parts of a fit that they hold.
 
 The keys are fixed. A field in the code can be renamed by changing its name in these tables.
 """
@@ -8,26 +8,26 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from eofkit.coupled.cpcca import Link
-from eofkit.coupled.result import Coupled
-from eofkit.coupled.significance import Evidence
 from eofkit.grid.clock import Clock, Period
 from eofkit.grid.region import Unwrapped
 from eofkit.grid.samples import Samples
 from eofkit.grid.space import Field, Space
-from eofkit.local.result import LocalModes
 from eofkit.methods import method_class
 from eofkit.methods.base import Extra, Factors
+from eofkit.model import members
+from eofkit.model.display import details
+from eofkit.model.fit import Fit, Scree
+from eofkit.model.labelling import named, per_mode
 from eofkit.model.storage.contents import SAMPLES, Contents, cells_key
-from eofkit.modes.result import Modes, Scree, named
+from eofkit.prepare.baseline import Baseline
 from eofkit.prepare.design import Design
 from eofkit.prepare.preparation import Preparation
 
-# For arrays, {key: (field, axes, long_name)}. "lag" is left out where the modes have none.
 FACTOR_ARRAYS = {
     "fit_pcs": ("pcs", "sample mode", "Principal component, centred on the whole record"),
     "fit_variances": ("variances", "mode", "Weighted variance"),
@@ -53,21 +53,13 @@ CLOCK_ARRAYS = {
     "fit_stamps": ("stamps", "time", "Seconds since year 0, in months of 31 days"),
     "fit_labels": ("labels", "time", "The same for the stamp at the end of the period"),
 }
-LINK_ARRAYS = {
-    "fit_pair_deviations": ("deviations", "fit_side mode", "Deviation along the singular vector"),
-    "fit_pair_overlaps": ("overlaps", "mode fit_other_mode", "Covariance of two patterns"),
-}
 SCREE_ARRAYS = {
     "fit_scree": ("variances", "fit_rank", "Variance of each fitted mode, and of the next"),
     "fit_scree_pcs": ("pcs", "sample fit_scree_mode", "Principal component of each fitted mode"),
 }
-EVIDENCE_ARRAYS = {
-    "fit_tested_pcs": ("features", "sample fit_tested_pc", "Whitened PC, for the test of modes"),
-    "fit_effective_samples": ("sizes", "fit_map fit_tested_mode cell", "Independent samples"),
-}
 # For plain values, {key: field}.
-FACTOR_VALUES = {"total_variance": "total_variance", "undefined": "lacks", "details": "details"}
-PREPARATION_VALUES = {"options": "recipe", "rounding_noise": "noise", "notes": "notes"}
+FACTOR_VALUES = {"total_variance": "total_variance", "undefined": "lacks"}
+PREPARATION_VALUES = {"options": "options", "rounding_noise": "noise", "notes": "notes"}
 DESIGN_VALUES = {
     "climatology": "anomaly",
     "climatology_months": "months",
@@ -93,19 +85,6 @@ EXTRA_VALUES = {"axes": "dims", "long_name": "long_name", "units": "units", "is_
 STATE = "fit_method_"  # Before the key of each array that a method keeps for `project`.
 
 _SHOWN = ("eofs", "pcs", "eigenvalues", "variance_fraction", "total_variance", "correlations")
-_SHOWN_OF_PAIRS = ("squared_covariance_fraction", "squared_covariance", "total_squared_covariance")
-
-
-def contents_of(result: Any) -> tuple[str, Contents]:
-    if isinstance(result, Modes):
-        return "modes", _of_modes(result)
-    if isinstance(result, Coupled):
-        return "coupled", _of_coupled(result)
-    return "local", _of_local(result)
-
-
-def result_of(kind: Any, contents: Contents) -> Any:
-    return {"modes": _modes, "coupled": _coupled, "local": _local}[kind](contents)
 
 
 def _values_of(item: Any, table: Mapping[str, str]) -> dict[str, Any]:
@@ -120,18 +99,6 @@ def _frozen(value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
-def _add_arrays(contents: Contents, item: Any, table: Mapping[str, tuple[str, str, str]]) -> None:
-    for key, (field, names, long_name) in table.items():
-        if (values := getattr(item, field)) is not None:
-            axes = names.split()
-            axes = axes if len(axes) == values.ndim else [axis for axis in axes if axis != "lag"]
-            contents.add(key, values, tuple(axes), long_name)
-
-
-def _arrays(contents: Contents, table: Mapping[str, tuple[str, str, str]]) -> dict[str, Any]:
-    return {field: contents.arrays.get(key) for key, (field, _, _) in table.items()}
-
-
 def _add_by_shape(contents: Contents, key: str, values: np.ndarray, owner: Preparation) -> None:
     """A method's own array. An axis as long as the cells, or the samples, is taken to be those."""
     axes = [f"{key}_{i}" for i in range(values.ndim)]
@@ -144,18 +111,19 @@ def _add_by_shape(contents: Contents, key: str, values: np.ndarray, owner: Prepa
     contents.add(key, values, tuple(axes), "Kept by the method for projecting")
 
 
-def _of_modes(modes: Modes) -> Contents:
-    factors, preparation = modes._factors, modes._preparation
+def contents_of(fit: Fit) -> Contents:
+    """All that is saved of a fit."""
+    factors, preparation = fit.factors, fit.preparation
     contents = _of_preparation(preparation)
     for member in _SHOWN:
         if member not in factors.lacks:
-            contents.shown |= named(member, getattr(modes, member))
-    extras = modes.extras
+            contents.shown |= named(member, getattr(members, member)(fit))
+    extras = members.extras(fit)
     contents.shown |= {name: extras[name] for name in extras.data_vars}
-    contents.labelled["fit_numbers"] = modes._per_mode(modes._numbers, "fit_numbers", "Mode", "1")
-    _add_arrays(contents, factors, FACTOR_ARRAYS)
-    if modes._scree is not None:
-        _add_arrays(contents, modes._scree, SCREE_ARRAYS)
+    contents.labelled["fit_numbers"] = per_mode(fit, fit.numbers, "fit_numbers", "Mode")
+    contents.add_fields(factors, FACTOR_ARRAYS)
+    if fit.scree is not None:
+        contents.add_fields(fit.scree, SCREE_ARRAYS)
     axes = ("mode", "cell") if factors.lags is None else ("mode", "lag", "cell")
     contents.add(
         "fit_patterns" if "eofs" in factors.lacks else "eofs", factors.patterns, axes, "Pattern"
@@ -164,28 +132,36 @@ def _of_modes(modes: Modes) -> Contents:
         contents.add(name, extra.values, extra.dims, extra.long_name)
     for name, values in factors.state.items():
         _add_by_shape(contents, STATE + name, np.asarray(values), preparation)
-    options = {f.name: getattr(modes.method, f.name) for f in dataclasses.fields(modes.method)}
+    options = {f.name: getattr(fit.method, f.name) for f in dataclasses.fields(fit.method)}
     for name in [name for name, value in options.items() if isinstance(value, np.ndarray)]:
         _add_by_shape(contents, f"fit_option_{name}", options[name], preparation)
         options[name] = None
     contents.values |= _values_of(factors, FACTOR_VALUES) | {
-        "name": modes._title,
-        "method": modes.method.name,
+        "details": details(fit),
+        "name": fit.title,
+        "method": fit.method.name,
         "method_options": options,
         "lags": factors.lags,
         "extras": {name: _values_of(extra, EXTRA_VALUES) for name, extra in factors.extras.items()},
     }
-    contents.title = modes._title or f"Modes of {', '.join(preparation.recipe['var'])}"
-    recipe = json.dumps(preparation.recipe | {"method": modes.method.name})
-    contents.attrs = {"eofkit_recipe": recipe, "weighting": modes.weighting}
+    contents.kind = "modes"
+    contents.title = fit.title or f"Modes of {', '.join(preparation.options['var'])}"
+    recipe = json.dumps(preparation.options | {"method": fit.method.name})
+    contents.attrs = {"eofkit_recipe": recipe, "weighting": preparation.weighting}
     return contents
 
 
-def _modes(contents: Contents) -> Modes:
+def fit_of(contents: Contents) -> Fit:
+    """The fit that `contents_of` was given."""
     values, arrays = contents.values, contents.arrays
+    # The format keeps the rotation, and the number of a multi_cca's fields, among the details.
+    words = dict(values["details"])
+    rotation = words.pop("rotation", "")
     factors = Factors(
-        **_arrays(contents, FACTOR_ARRAYS),
+        **contents.fields(FACTOR_ARRAYS),
         **_keywords(values, FACTOR_VALUES),
+        details=words,
+        marginal="fields" in words and values["method"].startswith("coupled"),
         patterns=arrays["fit_patterns" if "eofs" in values["undefined"] else "eofs"],
         lags=None if values["lags"] is None else np.array(values["lags"]),
         state={k.removeprefix(STATE): v for k, v in arrays.items() if k.startswith(STATE)},
@@ -200,10 +176,15 @@ def _modes(contents: Contents) -> Modes:
         name: arrays.get(f"fit_option_{name}", _frozen(value))
         for name, value in values["method_options"].items()
     }
-    method = method_class(values["method"])(**options)
-    numbers = contents.labelled["fit_numbers"].values.astype(int)
-    scree = Scree(**_arrays(contents, SCREE_ARRAYS)) if "fit_scree" in arrays else None
-    return Modes(factors, _preparation(contents), method, numbers, values["name"], scree)
+    return Fit(
+        factors=factors,
+        preparation=_preparation(contents),
+        method=method_class(values["method"])(**options),
+        numbers=contents.labelled["fit_numbers"].values.astype(int),
+        title=values["name"],
+        rotation=rotation,
+        scree=Scree(**contents.fields(SCREE_ARRAYS)) if "fit_scree" in arrays else None,
+    )
 
 
 def _of_preparation(preparation: Preparation) -> Contents:
@@ -212,10 +193,11 @@ def _of_preparation(preparation: Preparation) -> Contents:
         _values_of(preparation, PREPARATION_VALUES) | _values_of(preparation.design, DESIGN_VALUES)
     )
     contents.values |= {"dtype": preparation.dtype.str, "combined": space.combined, "clock": None}
-    _add_arrays(contents, preparation, PREPARATION_ARRAYS)
+    both = SimpleNamespace(**vars(preparation), **vars(preparation.baseline))
+    contents.add_fields(both, PREPARATION_ARRAYS)
     masks = {SAMPLES: preparation.samples.mask}
     if clock is not None:
-        _add_arrays(contents, clock, CLOCK_ARRAYS)
+        contents.add_fields(clock, CLOCK_ARRAYS)
         period = _values_of(clock.period, PERIOD_VALUES)
         contents.values["clock"] = _values_of(clock, CLOCK_VALUES) | {"period": period}
     contents.values["fields"] = []
@@ -250,58 +232,16 @@ def _preparation(contents: Contents) -> Preparation:
     samples = Samples(masks[SAMPLES])
     if clock := values["clock"]:
         period = Period(**_keywords(clock["period"], PERIOD_VALUES))
-        parts = _arrays(contents, CLOCK_ARRAYS) | _keywords(clock, CLOCK_VALUES)
+        parts = contents.fields(CLOCK_ARRAYS) | _keywords(clock, CLOCK_VALUES)
         samples = samples.timed(Clock(period=period, **parts))
     # Format 1 lacks some keys, and the defaults of the design describe its climatology.
     stored = {key: field for key, field in DESIGN_VALUES.items() if key in values}
+    space, design = Space(tuple(fields), values["combined"]), Design(**_keywords(values, stored))
+    rest = contents.fields(PREPARATION_ARRAYS)
+    own = {f.name: rest.pop(f.name) for f in dataclasses.fields(Baseline) if f.name in rest}
     return Preparation(
-        space=Space(tuple(fields), values["combined"]),
-        samples=samples,
-        design=Design(**_keywords(values, stored)),
+        baseline=Baseline(space=space, samples=samples, design=design, **own),
         dtype=np.dtype(values["dtype"]),
         **_keywords(values, PREPARATION_VALUES),
-        **_arrays(contents, PREPARATION_ARRAYS),
-    )
-
-
-def _of_coupled(coupled: Coupled) -> Contents:
-    link = coupled._link
-    contents = Contents({"name": coupled._title, "lag": coupled.lag, "total": link and link.total})
-    for member in ("pc_correlation", *(_SHOWN_OF_PAIRS if link else ())):
-        contents.shown[member] = getattr(coupled, member)
-    if link is not None:
-        _add_arrays(contents, link, LINK_ARRAYS)
-    for label, side in zip(coupled._labels, coupled.fields, strict=True):
-        contents.parts[label] = _of_modes(side)
-    for part, evidence in zip(contents.parts.values(), coupled._evidence, strict=False):
-        _add_arrays(part, evidence, EVIDENCE_ARRAYS)
-    names = " and ".join(", ".join(side.recipe["var"]) for side in coupled.fields)
-    contents.title = f"{coupled._title} of {names}"
-    return contents
-
-
-def _coupled(contents: Contents) -> Coupled:
-    values, parts, link = contents.values, contents.parts.values(), None
-    if values["total"] is not None:
-        link = Link(total=values["total"], **_arrays(contents, LINK_ARRAYS))
-        if contents.kept is not None:
-            link = dataclasses.replace(link, overlaps=link.overlaps[:, contents.kept])
-    stored = [_arrays(part, EVIDENCE_ARRAYS) for part in parts]
-    evidence = tuple(Evidence(**own) for own in stored if own["features"] is not None)
-    return Coupled(tuple(map(_modes, parts)), values["lag"], link, evidence, values["name"])
-
-
-def _of_local(local: LocalModes) -> Contents:
-    return Contents(
-        {"options": local.recipe, "notes": local.notes},
-        labelled={name: array.copy() for name, array in local._arrays.items()},
-        shown={"variance_fraction": local.variance_fraction},
-        attrs={"eofkit_recipe": json.dumps(local.recipe)},
-        title="Geographically weighted modes",
-    )
-
-
-def _local(contents: Contents) -> LocalModes:
-    return LocalModes(
-        contents.labelled, contents.values["options"], tuple(contents.values["notes"])
+        **rest,
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Mapping
-from contextlib import closing
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,9 +17,9 @@ from eofkit.grid.samples import Samples
 from eofkit.grid.space import Field, Space
 from eofkit.grid.validity import PACKING, Validity, stated, unpacked
 from eofkit.prepare import gaps
-from eofkit.prepare.estimating import surveyed
 from eofkit.prepare.filling.imputation import COPIES, PURPOSE, Facts, Report, complete
 from eofkit.prepare.layout import Layout, lay_out
+from eofkit.prepare.observations import observe, require_samples
 from eofkit.prepare.options import DEFAULT, Options
 from eofkit.prepare.reading import Part, Source
 from eofkit.prepare.scaling import normalised_areas
@@ -166,21 +165,18 @@ def _observed(
     source: Source, layout: Layout, weighted: bool
 ) -> tuple[np.ndarray, Samples, Space, np.ndarray]:
     """The matrix of the times and cells that have any value, with their labels and areas."""
-    gaps.require_samples(source.samples, layout.space, len(source.samples))
-    raw, found, _ = surveyed(source, np.ones((len(source.samples), 1)))
-    with closing(raw):
-        gaps.require_samples(source.samples, layout.space, int(np.count_nonzero(found.used)))
-        usable, _ = gaps.usable_columns(raw, found, source, layout.space, "fill")
-        values = raw.select(found.used, usable).to_numpy(PURPOSE)
-    if empty := np.count_nonzero(~found.used):
+    require_samples(source.samples, layout.space)
+    with observe(source, layout, np.ones((len(source.samples), 1))) as observed:
+        require_samples(observed.samples, layout.space)
+        observed = gaps.usable_cells(observed, "fill")
+        values, samples, space = observed.raw.to_numpy(PURPOSE), observed.samples, observed.space
+    if len(empty := np.flatnonzero(~samples.mask.values)):
         warn(
-            f"{empty:,} of the {len(found.used):,} samples have no value at all (first "
-            f"{source.samples.describe(int(found.used.argmin()))}), and stay missing: the modes "
-            "say nothing about them. Use .interpolate_na on the result to bridge them in time."
+            f"{len(empty):,} of the {samples.mask.size:,} samples have no value at all (first "
+            f"{samples.describe(empty[0])}), and stay missing: the modes say nothing about them. "
+            "Use .interpolate_na on the result to bridge them in time."
         )
-    space = layout.space.keeping(usable)
-    areas = normalised_areas(layout.areas[usable], space, weighted)
-    return values, source.samples.keeping(found.used), space, areas
+    return values, samples, space, normalised_areas(observed.areas, space, weighted)
 
 
 def _paste(

@@ -16,13 +16,19 @@ from eofkit.linalg.matrix import Matrix
 from eofkit.linalg.sources import as_matrix
 from eofkit.linalg.threads import serial_blas
 from eofkit.linalg.tiles import spans
+from eofkit.prepare import gaps
 from eofkit.prepare.design import Design
 from eofkit.prepare.filling.coverage import OBSERVED, ORDINARY, REMOTE, UNFILLABLE, classify
 from eofkit.prepare.filling.dineof import dineof, highest_rank
 from eofkit.prepare.filling.extension import MODES, References
+from eofkit.prepare.observations import Observations, blanked, require_samples
 from eofkit.prepare.options import DEFAULT
-from eofkit.prepare.survey import orthonormal_basis
+from eofkit.prepare.reading import unchecked
+from eofkit.prepare.scaling import normalised_areas
+from eofkit.prepare.season import Seasons
+from eofkit.prepare.survey import orthonormal_basis, survey
 from eofkit.progress import Progress
+from eofkit.settings import fits_in_memory
 
 PURPOSE = "Filling gaps"
 COPIES = 3.5  # The values, their scaled anomalies, masks, and the thin factors.
@@ -40,7 +46,7 @@ class Facts:
 
     rank: int = 0
     error: float = np.nan  # The area-weighted RMS error to expect of the filled values.
-    count: int = 0  # Of the values filled.
+    count: int = 0  # How many values were filled.
     regressed: int = 0  # How many of those were remote.
     left: int = 0  # How many gaps had no sound fill.
 
@@ -61,6 +67,40 @@ class Facts:
 class Report(NamedTuple):
     facts: list[Facts]
     errors: np.ndarray  # The RMS error to expect in each cell; NaN where nothing was filled.
+
+
+def filled(observed: Observations, seasons: Seasons | None, vectors: np.ndarray) -> Observations:
+    """Fill the time steps, and only then take the seasonal means that one gap would void.
+
+    The new values are surveyed against `vectors`, which have a row for each sample or season.
+    """
+    require_samples(observed.samples, observed.space)
+    steps, seen = gaps.usable_cells(observed, "fill"), ~np.isnan(observed.survey.low)
+    observed = dataclasses.replace(observed, notes=steps.notes, seen=seen)
+    raw, samples, cells = steps.raw, steps.samples, seen.copy()
+    if steps.survey.gaps.any():
+        # The other months help to find the modes, but are not worth a refusal for want of memory.
+        if seasons is not None and not fits_in_memory(COPIES * raw.nbytes):
+            if (inside := seasons.of_rows(samples)[0] >= 0).any():
+                steps = steps.keeping_rows(inside)
+                cells[seen] = ~np.isnan(steps.survey.low)
+                steps = steps.keeping_cells(cells[seen], [])
+        samples, areas = steps.samples, normalised_areas(steps.areas, steps.space, True)
+        raw, note = impute(steps.raw, samples, steps.space, areas)
+        observed = dataclasses.replace(observed, notes=(*observed.notes, note))
+    elif seasons is None:
+        return observed
+    rows = samples.mask.values.ravel()
+    raw = raw.select(*(np.maximum(np.cumsum(kept) - 1, 0) for kept in (rows, cells)))
+    raw, samples = blanked(raw, rows, cells), observed.source.samples
+    if seasons is not None:
+        raw, samples = seasons.matrix_means(raw, samples), seasons.samples
+    found = survey(raw, vectors, unchecked)
+    if not found.used.any():
+        raise gaps.unfillable(observed.space.fields[0])
+    return dataclasses.replace(
+        observed, raw=raw, survey=found, samples=samples
+    ).without_empty_rows()
 
 
 def impute(raw: Matrix, samples: Samples, space: Space, areas: np.ndarray) -> tuple[Matrix, str]:
@@ -145,13 +185,13 @@ def complete(
                 progress.advance()
         used = used if ordinary.any() else references.pcs.shape[1]
 
-    squares[constant], filled, facts = 0, ordinary + remote, []
+    squares[constant], estimated, facts = 0, ordinary + remote, []
     with np.errstate(invalid="ignore"):  # Where nothing was filled there is no error to state.
         for at in space.columns:
-            error = np.sqrt(areas[at] @ squares[at] / (areas[at] @ filled[at])) * scale[at.start]
-            totals = (int(part[at].sum()) for part in (filled, remote, left))
+            error = np.sqrt(areas[at] @ squares[at] / (areas[at] @ estimated[at])) * scale[at.start]
+            totals = (int(part[at].sum()) for part in (estimated, remote, left))
             facts.append(Facts(used, float(error), *totals))
-        return Report(facts, np.sqrt(squares / filled) * scale)
+        return Report(facts, np.sqrt(squares / estimated) * scale)
 
 
 def _months(samples: Samples) -> int:
