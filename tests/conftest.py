@@ -9,6 +9,7 @@ os.environ.setdefault("MPLBACKEND", "agg")
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+pytest.register_assert_rewrite("tests.helpers")
 
 ROOT = Path(__file__).parents[1]
 

@@ -8,9 +8,16 @@ import sys
 import numpy as np
 import pytest
 import xarray as xr
-from planted import assert_promise, assert_same_modes, band_areas, field, lapack, on_grid
 
 from eofkit import EofkitError
+from tests.helpers.planted import (
+    assert_promise,
+    assert_same_modes,
+    band_areas,
+    field,
+    lapack,
+    on_grid,
+)
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import xarray as xr
-from paired import pair
-from planted import field
 
 import eofkit
+from tests.helpers.paired import pair
+from tests.helpers.planted import field
 
 pytestmark = pytest.mark.filterwarnings("ignore:::xeofs", "ignore:The problem size")
 

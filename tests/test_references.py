@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import xarray as xr
-from planted import assert_promise, correlation, lapack
 
 import eofkit
 from eofkit import EofkitError
+from tests.helpers.planted import assert_promise, correlation, lapack
 
 
 def percent(modes):

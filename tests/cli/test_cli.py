@@ -1,0 +1,117 @@
+"""The command line."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import eofkit
+from _eofkit_launcher import main
+from tests.helpers.planted import assert_same_modes, field
+
+
+@pytest.fixture
+def file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    field(120).to_netcdf("x.nc")
+    return tmp_path / "x.nc"
+
+
+def test_fit_prints_the_table_and_writes_result_and_figure(samples, tmp_path, capsys):
+    outputs = ["--output", str(tmp_path / "modes.nc"), "--figure", str(tmp_path / "map.png")]
+    assert (
+        main(["fit", str(samples / "z500_djf.nc"), "--modes", "3", "--weights", "coslat", *outputs])
+        == 0
+    )
+    assert "40.69%" in capsys.readouterr().out
+    assert len(eofkit.load(tmp_path / "modes.nc")) == 3
+    assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_flags_are_the_options_of_fit(file):
+    flags = "--lat 80 -20 --lon -90 40 --season 12,1,2 --detrend --base 1982 1988 --standardize"
+    flags += " --weights none --remove global_mean --sign 1 30 0 - --modes 0.9 --memory 50MB"
+    assert main(["fit", "*.nc", "-o", "modes.nc", *flags.split()]) == 0
+    expected = field(120).eof.fit(
+        lat=(-20, 80),
+        lon=(-90, 40),
+        season="DJF",
+        detrend=1,
+        base=(1982, 1988),
+        n_modes=0.9,
+        standardize=True,
+        weights=None,
+        remove="global_mean",
+        sign={1: (30, 0, "-")},
+    )
+    assert_same_modes(eofkit.load("modes.nc"), expected)
+
+
+def test_a_scheduler_address_sends_the_work_to_that_cluster(file, cluster):
+    before = cluster.scheduler.n_tasks
+    assert main(["fit", "x.nc", "--scheduler", cluster.scheduler_address, "-o", "modes.nc"]) == 0
+    assert cluster.scheduler.n_tasks > before
+    assert_same_modes(eofkit.load("modes.nc"), field(120).eof.fit())
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("fit absent.nc", "There is no file absent.nc"),
+        ("fit text.nc", "text.nc is not a NetCDF"),
+        ("info cut.nc", "cut.nc"),
+        ("fit gaps.nc", "Pass --missing fill to fill them or --missing drop"),
+        ("fit x.nc --modes 500", "--modes 500 is more than the rank"),
+        ("fit x.nc -o x.nc", "it is also an input"),
+        ("fit x.nc -o none/modes.nc", "create the folder"),
+        ("fit x.nc --figure map.doc", "no type of figure"),
+        ("fit x.nc --memory lots", "not a usable size"),
+        ("fit x.nc --scheduler nowhere", "neither threads nor an address"),
+    ],
+)
+def test_an_error_is_one_line_and_writes_nothing(file, capsys, words, message):
+    (file.parent / "text.nc").write_text("not data")
+    (file.parent / "cut.nc").write_bytes(file.read_bytes()[:5000])
+    field().where(lambda a: a != a[2, 2, 2]).to_netcdf("gaps.nc")
+    before = {path: path.read_bytes() for path in file.parent.iterdir()}
+    assert main(words.split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert before == {path: path.read_bytes() for path in file.parent.iterdir()}
+
+
+def test_the_annual_cycle_notice_names_the_flag(samples, capsys):
+    assert main(["fit", str(samples / "wind_pacific.nc"), "--var", "u,v"]) == 0
+    assert "--anomaly monthly" in capsys.readouterr().err
+
+
+def test_info_shows_what_a_fit_would_use(file, capsys):
+    array = field(calendar="noleap").where(lambda a: a.lon > 0)
+    array[3], array[5, 5, 5] = np.nan, np.nan
+    xr.Dataset({"sst": array, "run": array.expand_dims(member=2)}).to_netcdf("two.nc")
+    assert main(["info", "two.nc"]) == 0
+    text = capsys.readouterr().out
+    for part in (
+        "'sst', 'run'",
+        "noleap",
+        "area, from the coordinates",
+        "8 always missing",
+        "1 cells have gaps",
+        "1 samples wholly missing",
+        "has a member dimension",
+    ):
+        assert part in text
+
+
+def test_help_loads_no_data_library():
+    script = """
+import sys, _eofkit_launcher
+try:
+    _eofkit_launcher.main(["--help"])
+finally:
+    print("numpy" in sys.modules)
+"""
+    out = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert "figures" in out and out.endswith("False\n")
