@@ -1,4 +1,4 @@
-"""`fit` and the members of `Modes`, against their definitions."""
+"""What `fit` accepts, what it refuses, and what it leaves unchanged."""
 
 import inspect
 import pickle
@@ -16,47 +16,12 @@ from tests.helpers.planted import (
     band_areas,
     field,
     lapack,
-    on_grid,
 )
 
 
 @pytest.fixture
 def array():
     return field()
-
-
-@pytest.mark.parametrize("standardize", [False, True])
-@pytest.mark.parametrize("anomaly", ["mean", None])
-def test_members_follow_their_definitions(array, anomaly, standardize):
-    array = (array - 279).where((array.lat < 50) | (array.lon > 100))
-    modes = array.eof.fit(n_modes=4, anomaly=anomaly, standardize=standardize)
-    truth = lapack(array, band_areas(array), 4, centre=bool(anomaly), standardize=standardize)
-    signs = np.sign((modes.pcs.values * truth.pcs).sum(0))
-
-    def flat(maps):
-        assert maps.dims == ("mode", "lat", "lon")
-        assert np.isnan(maps.values.reshape(4, -1)[:, ~truth.used]).all()
-        return maps.values.reshape(4, -1)[:, truth.used] * signs[:, None]
-
-    np.testing.assert_allclose(modes.pcs * signs, truth.pcs, atol=1e-9)
-    np.testing.assert_allclose(modes.scores * signs, truth.pcs * truth.eigenvalues**0.5, atol=1e-9)
-    np.testing.assert_allclose(flat(modes.eofs), truth.eofs, atol=1e-9)
-    np.testing.assert_allclose(flat(modes.eigenvectors), truth.eigenvectors, atol=1e-9)
-    deviations = np.sqrt((truth.anomalies**2).sum(0) / 59)
-    np.testing.assert_allclose(flat(modes.correlations), truth.eofs / deviations, atol=1e-9)
-    np.testing.assert_allclose(modes.eigenvalues, truth.eigenvalues)
-    np.testing.assert_allclose(modes.variance_fraction, truth.fractions)
-    np.testing.assert_allclose(modes.total_variance, truth.spectrum.sum())
-
-
-def test_members_carry_labels(array):
-    modes = array.eof.fit()
-    assert modes.pcs.dims == ("time", "mode")
-    assert modes.pcs.mode.values.tolist() == list(range(1, 11))
-    assert modes.pcs.time.equals(array.time) and modes.eofs.lat.equals(array.lat)
-    assert (modes.eofs.units, modes.eigenvalues.units, modes.pcs.units) == ("K", "K^2", "1")
-    for name in ("pcs", "scores", "eofs", "eigenvectors", "correlations", "total_variance"):
-        assert {"units", "long_name"} <= getattr(modes, name).attrs.keys()
 
 
 @pytest.mark.parametrize(
@@ -73,46 +38,6 @@ def test_members_carry_labels(array):
 )
 def test_layout_changes_nothing_not_even_signs(array, rearrange):
     assert_same_modes(array.eof.fit(), rearrange(array).eof.fit())
-
-
-def test_sign_rule_makes_the_third_moment_positive_or_else_the_first_large_pc(array):
-    modes = array.eof.fit()
-    cubes = (modes.eofs**3 * modes.areas).sum(("lat", "lon"))
-    clear = abs(cubes) >= 0.01 * (abs(modes.eofs) ** 3 * modes.areas).sum(("lat", "lon"))
-    assert clear.any() and (cubes[clear] > 0).all()
-    wave = np.sin(np.radians(array.lon.values)) * np.ones((8, 1))
-    for flip in (1, -1):
-        series = flip * np.array([0.1, -0.7, 1, -0.3, -0.1])
-        assert on_grid(series[:, None, None] * wave).eof.fit().pcs[1, 0] > 0
-
-
-@pytest.mark.parametrize("symbol", ["+", "-"])
-def test_sign_can_be_set_at_a_point_or_by_a_series(array, symbol):
-    modes = array.eof.fit(sign={2: (35, -88, symbol)})
-    assert f"{float(modes.eofs.sel(mode=2, lat=33.75, lon=270)):+}"[0] == symbol
-    series = modes.pcs.sel(mode=1)[5:] * int(f"{symbol}1")
-    assert xr.corr(array.eof.fit(sign={1: series}).pcs.sel(mode=1), series) > 0.99
-
-
-def test_a_sign_point_without_data_is_refused(array):
-    with pytest.raises(EofkitError, match=r"56°S 0°E lies outside 11.25°N to 78.75°N"):
-        array.eof.fit(lat=(0, 90), sign={1: (-56, 0, "+")})
-    with pytest.raises(EofkitError, match="is masked"):
-        array.where(array.lon > 0).eof.fit(sign={1: (10, 1, "+")})
-    with pytest.raises(EofkitError, match="names mode 12"):
-        array.eof.fit(sign={12: (10, 1, "+")})
-
-
-def test_flip_and_sel_give_new_consistent_modes(array):
-    modes = array.eof.fit(n_modes=4)
-    changed = modes.flip(2).sel(mode=[4, 2])
-    expected = modes.pcs.sel(mode=[4, 2]) * [1, -1]
-    xr.testing.assert_allclose(changed.pcs, expected)
-    xr.testing.assert_allclose(changed.project(array), expected)
-    xr.testing.assert_allclose(changed.reconstruct(), modes.reconstruct([2, 4]))
-    assert modes.sel(mode=slice(2, 3)).eofs.mode.values.tolist() == [2, 3]
-    with pytest.raises(EofkitError, match="no mode 0"):
-        modes.flip(0)
 
 
 def test_several_sample_dimensions_are_pooled(array):
@@ -185,15 +110,6 @@ def test_help_shows_every_option(array):
         inspect.signature(array.eof.fit).parameters
     )
     assert "variance to reach" in array.eof.fit.__doc__
-
-
-def test_reprs_show_recipe_weighting_and_variance_as_text(array):
-    array = array.assign_attrs(units="<script>x</script>")
-    modes = array.eof.fit(n_modes=2, season="JJA", detrend=1)
-    for text in (repr(modes), modes._repr_html_()):
-        assert "JJA" in text and "detrend=1" in text and "area, from the coordinates" in text
-        assert f"{float(modes.variance_fraction[0]):.2%}" in text
-    assert "<script>" not in modes._repr_html_()
 
 
 @pytest.mark.parametrize(

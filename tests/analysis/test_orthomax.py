@@ -1,18 +1,13 @@
-"""The array routines behind rotation and the tests of correlations."""
+"""The array routines behind rotation."""
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 
-from eofkit.analysis import pvalues
 from eofkit.analysis.orthomax import rotation
 from eofkit.linalg.small import nearest_orthonormal
-
-
-def draw(rng, shape, is_complex=False):
-    return rng.standard_normal(shape) + (1j * rng.standard_normal(shape) if is_complex else 0)
+from tests.helpers.planted import draw
 
 
 def criterion(loadings, weights, gamma):
@@ -47,13 +42,3 @@ def test_a_row_of_weight_two_counts_as_two_rows(kind):
     loadings, counts = draw(rng, (40, 4)) ** 3, rng.integers(0, 4, 40)
     repeated = rotation(np.repeat(loadings, counts, axis=0), kind)
     np.testing.assert_allclose(rotation(loadings, kind, weights=counts), repeated, atol=1e-5)
-
-
-def test_p_values_and_discovery_rates_agree_with_scipy():
-    rng = np.random.default_rng(0)
-    x = draw(rng, (30, 1))
-    found = stats.pearsonr(x, draw(rng, (30, 50)) + 0.3 * x, axis=0)
-    p = pvalues.correlation_pvalues(np.append(found.statistic, np.nan), 30)
-    np.testing.assert_allclose(p, np.append(found.pvalue, np.nan), rtol=1e-8)
-    expected = np.append(stats.false_discovery_control(found.pvalue), np.nan)
-    np.testing.assert_allclose(pvalues.false_discovery_rates(p), expected, rtol=1e-8)

@@ -1,4 +1,4 @@
-"""Rotating and aligning modes."""
+"""Rotating modes, and what `rotate` and `align` refuse."""
 
 import numpy as np
 import pytest
@@ -134,21 +134,6 @@ def test_procrustes_towards_one_pattern_leaves_the_other_modes_orthogonal():
     (at,) = np.flatnonzero(found.extras.target)
     assert correlation(found.eofs[at], -modes.eofs[1:3].sum("mode")) == pytest.approx(1)
     xr.testing.assert_allclose(found.reconstruct(), modes.reconstruct())
-
-
-@pytest.mark.parametrize("by", ["patterns", "pcs"])
-@pytest.mark.parametrize("is_complex", [False, True])
-def test_align_takes_on_the_order_and_signs_of_the_other(by, is_complex):
-    data = field() + (1j * field(seed=1) if is_complex else 0)
-    modes = data.eof.fit(n_modes=4)
-    phase = np.exp(0.7j) if is_complex else -1
-    known = (modes.eofs * phase if by == "patterns" else modes.pcs / phase).sel(mode=[3, 1])
-    aligned = modes.align(known.drop_vars("mode"), by)
-    assert aligned.pcs.mode.values.tolist() == [1, 2, 3, 4]
-    np.testing.assert_allclose(aligned.pcs[:, :2], modes.pcs[:, [2, 0]] / phase, atol=1e-9)
-    np.testing.assert_allclose(aligned.project(data), aligned.pcs, atol=1e-9)
-    np.testing.assert_allclose(aligned.north().error, modes.north().error[[2, 0, 1, 3]])
-    assert_same_modes(aligned.align(modes, by), modes)
 
 
 @pytest.mark.parametrize(

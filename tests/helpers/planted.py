@@ -17,6 +17,10 @@ def on_grid(values, *, lat=None, lon=None, start="1980-01-01", freq="MS", name="
     return xr.DataArray(values, coords, ("time", "lat", "lon"), name, {"units": "K"})
 
 
+def draw(rng, shape, is_complex=False):
+    return rng.standard_normal(shape) + (1j * rng.standard_normal(shape) if is_complex else 0)
+
+
 def with_spectrum(values, n, shape, seed=0):
     """n maps whose anomalies have these singular values, before any weighting."""
     rng = np.random.default_rng(seed)

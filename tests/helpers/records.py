@@ -2,6 +2,7 @@
 
 import numpy as np
 import xarray as xr
+from scipy import signal
 
 from tests.helpers.planted import field, on_grid
 
@@ -38,3 +39,8 @@ def travelling_wave(n=240, period=13.7, noise=0.3, shape=(6, 24)):
 def ensemble(count=6, n=40, shape=(5, 8)):
     members = [field(n, shape, seed=seed, mean=280.0 + seed) for seed in range(count)]
     return xr.concat(members, "member").assign_coords(member=np.arange(count))
+
+
+def red(seed, shape, lagged):
+    white = np.random.default_rng(seed).standard_normal((shape[0] + 50, *shape[1:]))
+    return on_grid(signal.lfilter([1], [1, -lagged], white, axis=0)[50:])

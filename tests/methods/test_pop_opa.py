@@ -1,6 +1,5 @@
 """Principal oscillation patterns and optimal persistence."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import xarray as xr
@@ -10,7 +9,7 @@ from scipy.linalg import eigh
 from scipy.signal import lfilter
 
 import eofkit
-from eofkit.methods import OPA, POP, Extended
+from eofkit.methods import OPA, POP
 from tests.helpers.planted import assert_parallel, band_areas, correlation, field, lapack, on_grid
 from tests.helpers.records import ensemble, travelling_wave
 
@@ -186,18 +185,3 @@ def test_a_lag_beyond_the_record_is_refused():
 def test_pops_cannot_be_rotated():
     with pytest.raises(eofkit.EofkitError, match="cannot be rotated"):
         field().eof.fit(method="pop", n_modes=3).rotate()
-
-
-@pytest.mark.parametrize(
-    ("method", "words"),
-    [
-        ("hilbert", ["amplitude", "phase"]),
-        (Extended(2, 3), ["lag 0", "lag 3"]),
-        ("pop", ["period"]),
-    ],
-)
-def test_the_default_figure_shows_what_a_moving_mode_adds(method, words):
-    figure = travelling_wave()[0].eof.fit(method=method, n_modes=1).plot()
-    titles = " ".join(text.get_text() for text in figure.findobj(plt.Text))
-    plt.close(figure)
-    assert all(word in titles for word in words)

@@ -12,9 +12,11 @@ import pytest
 import xarray as xr
 
 import eofkit
+from eofkit.methods import Extended
 from eofkit.plot import save_figure
 from tests.helpers.drawn import bar_labels, layout_faults, titles
 from tests.helpers.planted import field, on_grid
+from tests.helpers.records import travelling_wave
 
 
 @pytest.fixture(autouse=True)
@@ -303,3 +305,18 @@ def test_no_words_overlap_or_are_cut_on_public_grids(shared, name):
     with eofkit.open_dataset(shared / "grids" / f"{name}.nc") as data:
         modes = data.eof.fit(anomaly="mean", **PUBLIC[name])
     assert not layout_faults(modes.plot(2))
+
+
+@pytest.mark.parametrize(
+    ("method", "words"),
+    [
+        ("hilbert", ["amplitude", "phase"]),
+        (Extended(2, 3), ["lag 0", "lag 3"]),
+        ("pop", ["period"]),
+    ],
+)
+def test_the_default_figure_shows_what_a_moving_mode_adds(method, words):
+    figure = travelling_wave()[0].eof.fit(method=method, n_modes=1).plot()
+    titles = " ".join(text.get_text() for text in figure.findobj(plt.Text))
+    plt.close(figure)
+    assert all(word in titles for word in words)
