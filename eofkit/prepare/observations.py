@@ -34,7 +34,9 @@ class Observations:
     seen: np.ndarray | None = None  # Once gaps are filled: whether each cell had any value before.
 
     def without_empty_rows(self) -> Observations:
-        used = self.survey.used
+        """The same observations, less the samples that have no value."""
+        if (used := self.survey.used).all():
+            return self
         if not used.any():
             require_samples(self.samples, self.space, 0)
         found = dataclasses.replace(
@@ -59,7 +61,7 @@ class Observations:
             raw=self.raw.select(columns=cells),
             survey=self.survey.of_columns(cells),
             space=self.space.keeping(cells),
-            areas=self.areas[cells],
+            areas=self.areas if cells.all() else self.areas[cells],
             notes=(*self.notes, *notes),
         )
 

@@ -268,12 +268,10 @@ def test_a_saved_result_and_a_saved_side_come_back_whole(fit, tmp_path):
     right = eofkit.load(tmp_path / "right.nc")
     xr.testing.assert_allclose(right.project(b), coupled.right.project(b))
     xr.testing.assert_allclose(right.reconstruct(), coupled.right.reconstruct())
+    label = "right" if len(coupled.fields) == 2 else "field2"
     with xr.open_dataset(tmp_path / "both.nc") as plain:
         np.testing.assert_allclose(plain.pc_correlation, coupled.pc_correlation)
-        assert (
-            plain[f"{coupled._labels[1]}_eofs" + "_real" * np.iscomplexobj(right.pcs)].grid_mapping
-            in plain
-        )
+        assert plain[f"{label}_eofs" + "_real" * np.iscomplexobj(right.pcs)].grid_mapping in plain
 
 
 def test_the_reprs_show_the_truncation_and_keep_names_as_text():

@@ -79,7 +79,7 @@ def test_other_options_another_version_or_a_damaged_cache_fit_again(folder, monk
     cached(folder)[0].write_bytes(b"half a file")
     assert run(folder) == ["plain"]
     assert run(folder, RECIPE.replace("n_modes = 3", "n_modes = 4")) == ["plain"]
-    monkeypatch.setattr(eofkit, "__version__", "99")
+    monkeypatch.setattr("eofkit.recipes.analyses.__version__", "99")
     assert run(folder, RECIPE.replace("n_modes = 3", "n_modes = 4")) == ["plain"]
 
 
