@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import inspect
 import os
 import re
-import sys
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
@@ -30,8 +30,8 @@ def warn(message: str) -> None:
     """Warn, pointing at the caller's line outside eofkit."""
     for messages in _listeners.get():
         messages.append(message)
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_OURS):
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_back and frame.f_code.co_filename.startswith(_OURS):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, EofkitWarning, stacklevel=level)
 

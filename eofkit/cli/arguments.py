@@ -143,9 +143,11 @@ def write_outputs(result: Any, arguments: argparse.Namespace) -> None:
 def as_flags(message: str, parser: argparse.ArgumentParser) -> str:
     """A message with Python's keywords, such as ``missing="drop"``, as this command's flags."""
 
+    flags = set(re.findall(r"--[\w-]+", parser.format_usage()))
+
     def flag(found: re.Match[str]) -> str:
         name = "--modes" if found[1] == "n_modes" else f"--{found[1]}"
-        if name not in parser._option_string_actions:
+        if name not in flags:
             return found[0]
         if found[2] == "True":
             return name

@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray
-from xarray.backends.locks import HDF5_LOCK
-from xarray.core import indexing
+
+from eofkit.grid.xarray_internals import hdf5_lock, read_through
 
 _DEFLATE, _SHUFFLE = 1, 2  # HDF5's numbers for its filters.
 # Smaller chunks cost more in Python than libdeflate saves.
@@ -34,29 +33,24 @@ def inflating(path: Path, name: str, raw: xr.Variable) -> xr.Variable:
     chunks = raw.encoding.get("chunksizes")
     if not raw.encoding.get("zlib") or not chunks or raw.dtype.kind not in "iuf":
         return raw
-    if math.prod(chunks) * raw.dtype.itemsize < _SMALLEST_CHUNK:
+    if math.prod(chunks) * raw.dtype.itemsize < _SMALLEST_CHUNK or hdf5_lock() is None:
         return raw
-    lazy = indexing.LazilyIndexedArray(_Inflated(path, name, raw))
-    return xr.Variable(raw.dims, lazy, raw.attrs, raw.encoding)
+    return read_through(raw, _Inflated(path, name, raw).read)
 
 
-class _Inflated(BackendArray):
+class _Inflated:
     def __init__(self, path: Path, name: str, raw: xr.Variable) -> None:
         self.path, self.name, self.raw = path, name, raw
         self.shape, self.dtype = raw.shape, raw.dtype
         self.chunk_shape = tuple(raw.encoding["chunksizes"])
         self.storage = self._list_chunks()
 
-    def __getitem__(self, key: Any) -> np.ndarray:
-        support = indexing.IndexingSupport.BASIC
-        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
-
     def _list_chunks(self) -> _Storage | None:
         import h5py
 
         chunks: list[Any] = []
         # Under conda, h5py and netCDF4 share one HDF5 library, which is not thread-safe.
-        with HDF5_LOCK:
+        with hdf5_lock():
             try:
                 with h5py.File(self.path, "r") as file:
                     stored = file[self.name]
@@ -82,7 +76,7 @@ class _Inflated(BackendArray):
         HDF5 lists wrong ones for its 1.10 format if the unlimited dimension is not the first. It
         finds a chunk by position in another way, so a sample is read both ways.
         """
-        corners = np.array([chunk.chunk_offset for chunk in chunks], int).reshape(-1, self.ndim)
+        corners = np.array([chunk.chunk_offset for chunk in chunks], int).reshape(-1, self.raw.ndim)
         on_grid = ((corners % self.chunk_shape == 0) & (corners < self.shape)).all()
         if not on_grid or len(np.unique(corners, axis=0)) < len(chunks):
             return False
@@ -94,7 +88,7 @@ class _Inflated(BackendArray):
                     return False
         return True
 
-    def _read(self, key: tuple[int | slice, ...]) -> np.ndarray:
+    def read(self, key: tuple[int | slice, ...]) -> np.ndarray:
         wanted = [
             range(size)[k if isinstance(k, slice) else slice(k, k + 1 or None)]
             for k, size in zip(key, self.shape, strict=True)

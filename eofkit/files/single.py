@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.conventions import decode_cf_variables
 
 from eofkit.errors import EofkitError, ignoring, unreadable
 from eofkit.files.inflating import inflating
 from eofkit.grid.axes import attribute
 from eofkit.grid.calendars import dates_beside, decode_times, is_encoded_time
 from eofkit.grid.chunks import aligned_chunks
+from eofkit.grid.xarray_internals import decode_variables
 
 _GRIB_SUFFIXES = (".grib", ".grb", ".grib1", ".grb1", ".grib2", ".grb2")
 
@@ -34,10 +34,7 @@ def open_single(path: Path, *, inflate: bool) -> xr.Dataset:
     if inflate:
         variables |= {name: inflating(path, str(name), variables[name]) for name in raw.data_vars}
     try:
-        decoded, attrs, named = decode_cf_variables(
-            variables, raw.attrs, decode_times=False, decode_timedelta=False
-        )
-        variables = dict(decoded)
+        variables, attrs, named = decode_variables(variables, raw.attrs)
         names = [name for name in variables if name in named or name in raw.coords]
         variables |= _dates(variables, names)
         dates = dates_beside(variables, names, attrs)

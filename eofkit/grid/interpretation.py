@@ -25,6 +25,7 @@ from eofkit.grid.origin import consult, file_of
 from eofkit.grid.periods import Hints
 from eofkit.grid.placing import Placed, place
 from eofkit.grid.plain import plain_dataset
+from eofkit.grid.read_errors import naming_unreadable
 from eofkit.grid.samples import Samples, find_samples, sample_dims
 from eofkit.grid.validity import Validity, declared
 from eofkit.grid.vertices import Vertices, find_vertices, ugrid
@@ -120,6 +121,7 @@ def read_field(dataset: xr.Dataset, name: Hashable, samples: Sequence[Hashable])
     grid = blank(array, [dim for dim in array.dims if dim not in samples], scalars=True)
     key, sea = _sea(dataset, name, grid, stored)
     grid = grid if key is None else grid.copy(data=sea)
+    array = naming_unreadable(array)
     return Input(dataset, name, array, grid, geography, declared(array), evidence, key)
 
 

@@ -10,6 +10,7 @@ import xarray as xr
 from xarray.indexes import PandasIndex
 
 from eofkit.grid.axes import coordinates
+from eofkit.grid.xarray_internals import unchecked_array
 
 # The end of the name of the coordinate in which `fill` maps a field's expected error.
 ERROR_MAP = "_eof_fill_error"
@@ -54,13 +55,13 @@ def _plain_indexes(array: xr.DataArray) -> dict[Hashable, Any]:
 def _assembled(
     variable: xr.Variable, coords: dict[Hashable, Any], indexes: Mapping, name: Hashable
 ) -> xr.DataArray:
-    """Without the checks and deep copies of xarray's constructor, which outlast a small fit."""
+    """A DataArray that shares these `indexes`, and has new ones for its other dimensions."""
     kept = {key: index for key, index in indexes.items() if key in coords}
     for dim in variable.dims:
         if dim in coords and dim not in kept:
             kept[dim] = PandasIndex(coords[dim].values, dim, coords[dim].dtype)
             coords |= kept[dim].create_variables({dim: coords[dim]})
-    return xr.DataArray(variable, coords, name=name, indexes=kept, fastpath=True)
+    return unchecked_array(variable, coords, kept, name)
 
 
 def with_coords(array: xr.DataArray, added: Mapping[Hashable, xr.Variable]) -> xr.DataArray:

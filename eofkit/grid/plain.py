@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,6 +12,7 @@ from eofkit.errors import ignoring
 from eofkit.grid.axes import coordinates
 from eofkit.grid.calendars import dates_beside
 from eofkit.grid.chunks import aligned_chunks
+from eofkit.grid.xarray_internals import is_unread, wrapped_array
 
 EXPVER = "expver"
 _CODED = {"_FillValue": np.nan, "missing_value": np.nan, "scale_factor": 1, "add_offset": 0}
@@ -37,9 +37,7 @@ def without_pint(dataset: xr.Dataset) -> xr.Dataset:
         return dataset
     changed = {}
     for name, variable in dataset.variables.items():
-        # Asking a lazily opened variable for its data would read it.
-        data: Any = variable._data
-        if hasattr(data, "magnitude"):
+        if hasattr(data := wrapped_array(variable), "magnitude"):
             attrs = variable.attrs | {"units": f"{data.units:~C}" or "1"}
             changed[name] = xr.Variable(variable.dims, data.magnitude, attrs, variable.encoding)
     if not changed:
@@ -73,7 +71,7 @@ def merged_versions(variable: xr.Variable, dataset: xr.Dataset) -> xr.Variable:
     versions = [str(label).lstrip("0").removesuffix(".0") for label in labels.values.astype(str)]
     if sorted(versions) != ["1", "5"]:
         return variable
-    if variable.chunks is None and not variable._in_memory:
+    if is_unread(variable):
         variable = variable.chunk(aligned_chunks(variable))
     final, early = (variable.isel({EXPVER: versions.index(version)}) for version in "15")
     return final.copy(deep=False, data=final.fillna(early).data)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eofkit.errors import ignoring, unreadable
+from eofkit.errors import ignoring
 from eofkit.linalg.threads import in_shares, serial_blas
 from eofkit.linalg.tiles import Step, Tile, run_steps
 from eofkit.progress import Progress
@@ -156,20 +156,17 @@ def active_client() -> Any:
 
 
 def compute(lazy: Sequence[Any], label: str, **how: Any) -> Sequence[Any]:
-    """Compute dask collections, with a progress bar, and naming a file that cannot be read."""
+    """Compute dask collections, with a progress bar. `how` goes to `dask.compute`."""
     import dask
     from dask.callbacks import Callback
 
-    try:
-        with Progress(label, len(getattr(lazy[0], "dask", ()))) as progress, _large_graphs():
-            client = None if how else active_client()
-            if client is not None:
-                return _await(client, lazy, progress)
-            ticks = Callback(posttask=lambda *_: progress.advance())
-            return dask.compute(*lazy, callbacks=[*Callback.active, ticks._callback], **how)
-    except (OSError, RuntimeError) as error:
-        raise_unreadable(error)
-        raise
+    with Progress(label, len(getattr(lazy[0], "dask", ()))) as progress, _large_graphs():
+        client = None if how else active_client()
+        if client is not None:
+            return _await(client, lazy, progress)
+        # Dask's five hooks, of which the fourth runs after each task.
+        hooks = (None, None, None, lambda *_: progress.advance(), None)
+        return dask.compute(*lazy, callbacks=[*Callback.active, hooks], **how)
 
 
 def _await(client: Any, lazy: Sequence[Any], progress: Progress) -> list[Any]:
@@ -186,17 +183,6 @@ def _await(client: Any, lazy: Sequence[Any], progress: Progress) -> list[Any]:
     finally:
         for future in futures:
             future.release()
-
-
-def raise_unreadable(error: BaseException) -> None:
-    """If `error` came from reading a file through xarray, raise an error that names the file."""
-    import traceback
-
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        # The netCDF library's own message is only "HDF error".
-        store = getattr(frame.f_locals.get("self"), "datastore", None)
-        if path := getattr(store, "_filename", None):
-            raise unreadable(path, error) from error
 
 
 def _large_graphs() -> AbstractContextManager[None]:

@@ -272,7 +272,7 @@ class Matrix:
             gram = _in_order(plain.fold(kernels.column_gram, PER_MATRIX), self.columns[0])
             return gram * np.outer(weights, weights) * size**2
         weighted = plain.map(kernels.weigh, by_column=[self._narrow(weights)], writes=True)
-        gram = weighted._merged().fold(kernels.row_gram, PER_MATRIX)
+        gram = _with_wider_panels(weighted).fold(kernels.row_gram, PER_MATRIX)
         return _in_order(gram, self.rows[0]) * size**2
 
     def gram_product(self, block: np.ndarray) -> np.ndarray:
@@ -328,20 +328,21 @@ class Matrix:
         size = float(self.weights.max()) or 1.0
         return self.weights / size, size
 
-    def _merged(self) -> Matrix:
-        """Wider column panels, over which the n×n sum of each panel's Gram matrix is cheap."""
-        (n, p), count = self.shape, len(self.columns)
-        group = min(_GRAM_WIDTH // length(self.columns[0]), count // 2)
-        working = thread_count() * _GRAM_WIDTH * n * self.dtype.itemsize
-        if group < 2 or isinstance(self.engine, Dask) or not fits_in_memory(working, 0.3):
-            return self
-        positions, columns, tiles = np.arange(p), [], {}
-        for k, at in enumerate(spans(count, group)):
-            parts = self.columns[at]
-            columns.append(np.concatenate([positions[part] for part in parts]))
-            members = [self.tiles[0, j] for j in range(count)[at]]
-            tiles[0, k] = Tile(partial(side_by_side, members, n, [*map(length, parts)], self.dtype))
-        return Matrix(self.rows, columns, tiles, self.dtype, self.engine)
+
+def _with_wider_panels(matrix: Matrix) -> Matrix:
+    """The same matrix in wider column panels, so that fewer n×n Gram matrices are summed."""
+    (n, p), count = matrix.shape, len(matrix.columns)
+    group = min(_GRAM_WIDTH // length(matrix.columns[0]), count // 2)
+    working = thread_count() * _GRAM_WIDTH * n * matrix.dtype.itemsize
+    if group < 2 or isinstance(matrix.engine, Dask) or not fits_in_memory(working, 0.3):
+        return matrix
+    positions, columns, tiles = np.arange(p), [], {}
+    for k, at in enumerate(spans(count, group)):
+        parts = matrix.columns[at]
+        columns.append(np.concatenate([positions[part] for part in parts]))
+        members = [matrix.tiles[0, j] for j in range(count)[at]]
+        tiles[0, k] = Tile(partial(side_by_side, members, n, [*map(length, parts)], matrix.dtype))
+    return Matrix(matrix.rows, columns, tiles, matrix.dtype, matrix.engine)
 
 
 def _pick(

@@ -17,8 +17,8 @@ from eofkit.grid.interpretation import Interpretation, other_samples
 from eofkit.grid.samples import Samples
 from eofkit.grid.space import Field, Space
 from eofkit.grid.validity import Validity
+from eofkit.grid.xarray_internals import is_unread
 from eofkit.linalg import sources
-from eofkit.linalg.engines import raise_unreadable
 from eofkit.linalg.matrix import Matrix
 from eofkit.linalg.tiles import as_index
 from eofkit.prepare import screening
@@ -166,13 +166,9 @@ def _take(variable: xr.Variable, positions: Mapping[Hashable, np.ndarray]) -> xr
     # Slices first: netCDF reads a list of positions one element at a time.
     around = {dim: slice(at.min(), at.max() + 1) for dim, at in positions.items()}
     part = variable.isel(around) if around else variable
-    if part.chunks is None and not part._in_memory:
+    if is_unread(part):
         if part.nbytes <= _ONE_PIECE and fits_in_memory(part.nbytes, 0.2):
-            try:
-                part = part.copy(data=part.values)
-            except (OSError, RuntimeError) as error:
-                raise_unreadable(error)
-                raise
+            part = part.copy(data=part.values)
         else:
             starts = {dim: span.start for dim, span in around.items()}
             part = part.chunk(aligned_chunks(part, starts))

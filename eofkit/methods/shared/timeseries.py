@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from eofkit.checks import check_count, check_number
 from eofkit.errors import EofkitError
 from eofkit.linalg.filtered import Filters, filtered
 from eofkit.methods.base import DEFAULT_MODES, Factors, Problem
@@ -44,10 +45,12 @@ def window_starts(runs: Sequence[slice], span: int) -> np.ndarray:
 
 
 def check_n_pca(method: Any) -> None:
+    """Refuse a method's `n_pca` unless it is a count, a share of the variance, or None."""
+    name = f"{type(method).__name__} n_pca"
     if isinstance(method.n_pca, float | np.floating):
-        method._check_number("n_pca", 0, 1, ends="()")
+        check_number(name, method.n_pca, 0, 1, ends="()")
     elif method.n_pca is not None:
-        method._check_number("n_pca", 1, whole=True)
+        check_count(name, method.n_pca, 1)
 
 
 def reduced(problem: Problem, method: Any, samples: int) -> Factors:
