@@ -34,10 +34,6 @@ class Progress:
                     desc=self._label, total=self._total, initial=self._done, leave=False, unit=""
                 )
 
-    def without_total(self) -> None:
-        """Show elapsed time alone, where the share that is done cannot be known."""
-        self._total = None
-
     def __enter__(self) -> Progress:
         return self
 

@@ -45,10 +45,8 @@ class LagModel(NamedTuple):
             ring, seasons = Ring.of(time), time.season_numbers
             lags = ring.places[:, None] - ring.places
             earlier, lags = np.where(lags > 0, seasons, seasons[:, None]), np.abs(lags)
-            kinds = (
-                np.where(lags < _SEASONAL_LAGS, ring.length + earlier * _SEASONAL_LAGS, 0) + lags
-            )
-            kinds = 2 * kinds + (time.members[:, None] != time.members)
+            by_season = np.where(lags < _SEASONAL_LAGS, ring.length + earlier * _SEASONAL_LAGS, 0)
+            kinds = 2 * (by_season + lags) + (time.members[:, None] != time.members)
         deviations = time.seasonal_deviations(gram.diagonal()[:, None])
         scales = deviations * deviations.T
         norms = np.bincount(kinds.ravel(), scales.ravel() ** 2).clip(1e-30)

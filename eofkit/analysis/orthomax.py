@@ -143,7 +143,8 @@ def _best_planes(turned: np.ndarray, shares: np.ndarray, gamma: float) -> tuple[
         [mixed.real, 2 * even[i, j] + pure.real, pure.imag],
         [mixed.imag, pure.imag, 2 * even[i, j] - pure.real],
     ]).T  # fmt: skip
-    means = np.array([(second[i, i] - second[j, j]).real, *_parts(2 * second[i, j])]).T
+    cross = 2 * second[i, j]
+    means = np.array([(second[i, i] - second[j, j]).real, cross.real, cross.imag]).T
     moments -= gamma * means[:, :, None] * means[:, None]
     values, vectors = np.linalg.eigh(moments)
     gains = (values[:, -1] - moments[:, 0, 0]) / 2
@@ -157,10 +158,6 @@ def _best_planes(turned: np.ndarray, shares: np.ndarray, gamma: float) -> tuple[
             sin = (u[1] - 1j * u[2] if np.iscomplexobj(turned) else u[1]) / (2 * cos)
             planes[np.ix_(both, both)] = [[cos, -np.conj(sin)], [sin, cos]]
     return planes, float(gains.max())
-
-
-def _parts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return values.real, values.imag
 
 
 def _promax(simple: np.ndarray, shares: np.ndarray, power: float) -> np.ndarray:

@@ -92,10 +92,8 @@ class Surrogates(NamedTuple):
         if cycles.shape[2] == 1 and len(time.season_means) > 1:
             deviations = _seasonal_deviations(time, series)
         waves, change = _drift(time, cycles, series)
-        outer, inner = (
-            np.hstack([waves @ change, -time.removed]),
-            np.hstack([waves, time.removed]).T,
-        )
+        outer = np.hstack([waves @ change, -time.removed])
+        inner = np.hstack([waves, time.removed]).T
         spectra = cycles.transform(series / deviations)
         return cls(cycles, spectra, deviations, outer.astype("f4"), inner.astype("f4"))
 

@@ -37,11 +37,8 @@ def prediction_errors(
     masks: list[Masks] = []
     with Progress("Cross-validating", len(halves)) as progress:
         for seen, hidden in halves:
-            half = dataclasses.replace(
-                problem,
-                anomalies=problem.anomalies.select(columns=seen),
-                weights=problem.weights[seen],
-            )
+            anomalies = problem.anomalies.select(columns=seen)
+            half = dataclasses.replace(problem, anomalies=anomalies, weights=problem.weights[seen])
             scores = small_space(half, most)
             masks = masks or _masks(time, scores[:, :most], folds)
             gains += _gains(scores, problem, hidden, most, masks)

@@ -33,10 +33,6 @@ def open_files(arguments: argparse.Namespace) -> xr.Dataset:
     return open_dataset(arguments.files, grid=arguments.grid)
 
 
-def input_paths(arguments: argparse.Namespace) -> list[Path]:
-    return find_paths([*arguments.files, *filter(None, [arguments.grid])])
-
-
 def add_options(parser: argparse.ArgumentParser, only: Sequence[str] | None = None) -> None:
     """Add the flags of the preparation. One that is not given stays out of the arguments."""
     group = parser.add_argument_group("preparing the data")
@@ -55,7 +51,11 @@ def count(text: str) -> int | float | str:
 def add_fit_arguments(parser: argparse.ArgumentParser, modes: str) -> None:
     """The outputs and every option of `eofkit.fit`. `modes` is the help for their number."""
     parser.add_argument("--modes", dest="n_modes", type=count, metavar="N", help=modes)
-    add_outputs(parser)
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="save the result (.nc) or its PCs (.csv)"
+    )
+    parser.add_argument("--figure", type=Path, metavar="FILE.png", help="draw it: PNG, PDF or SVG")
+    add_overwrite(parser)
     unset: dict[str, Any] = {"default": argparse.SUPPRESS}
     parser.add_argument("--method", metavar="NAME", help=", ".join(REGISTRY), **unset)
     parser.add_argument(
@@ -65,14 +65,6 @@ def add_fit_arguments(parser: argparse.ArgumentParser, modes: str) -> None:
     parser.add_argument("--solver", choices=SOLVERS, help="the route to the SVD", **unset)
     parser.add_argument("--seed", type=int, help="for random numbers (default: 0)", **unset)
     add_options(parser)
-
-
-def add_outputs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-o", "--output", type=Path, metavar="FILE", help="save the result (.nc) or its PCs (.csv)"
-    )
-    parser.add_argument("--figure", type=Path, metavar="FILE.png", help="draw it: PNG, PDF or SVG")
-    add_overwrite(parser)
 
 
 def add_overwrite(parser: argparse.ArgumentParser) -> None:
@@ -115,7 +107,7 @@ def check_outputs(arguments: argparse.Namespace, kind: Kind | None = None) -> No
 
         file_type(figure)
         outputs.append((figure, FIGURE))
-    inputs = [path.resolve() for path in input_paths(arguments)]
+    inputs = [p.resolve() for p in find_paths([*arguments.files, *filter(None, [arguments.grid])])]
     for path, own_kind in outputs:
         target = path.expanduser().resolve()
         if target in inputs and not arguments.overwrite:

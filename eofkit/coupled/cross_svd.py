@@ -7,6 +7,7 @@ is too large, Krylov steps multiply by X and Y themselves. Neither route truncat
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,14 +32,15 @@ _RESIDUAL = 1e-7
 _MOST_STEPS = 2000
 
 Operand = Matrix | Filtered
+Pair = tuple[np.ndarray, np.ndarray]
 
 
 class CrossSVD(NamedTuple):
     """Xᴴ Y ≈ P · diag(values) · Qᴴ."""
 
     values: np.ndarray  # k, descending
-    vectors: tuple[np.ndarray, np.ndarray]  # P and Q, orthonormal
-    scores: tuple[np.ndarray, np.ndarray]  # X P and Y Q
+    vectors: Pair  # P and Q, orthonormal
+    scores: Pair  # X P and Y Q
     total: float  # The sum of all squared singular values, kept or not.
     route: str
     stand_ins: tuple[Operand, ...]  # With the same X Xᴴ and Y Yᴴ, and often far narrower.
@@ -81,7 +83,7 @@ def _solve(
     count: int | float,
     solver: str,
     seed: int | None,
-    noise: tuple[float, float],
+    noise: Sequence[float],
 ) -> tuple[CrossSVD, list[float]]:
     """The triplets, and for each side that went through float32, its leading variance at most."""
     n = x.shape[0]
@@ -170,9 +172,7 @@ def _leading(
     return values[:rank] ** 2, vectors[:, :rank], "direct"
 
 
-def _iterate(
-    narrow: Operand, wide: Operand, count: int, seed: int | None
-) -> tuple[np.ndarray, np.ndarray]:
+def _iterate(narrow: Operand, wide: Operand, count: int, seed: int | None) -> Pair:
     def product(basis: np.ndarray) -> np.ndarray:
         return _across(wide, narrow, _across(narrow, wide, basis))
 
@@ -184,9 +184,7 @@ def _iterate(
     return found
 
 
-def _refined(
-    x: Operand, y: Operand, guess: np.ndarray
-) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
+def _refined(x: Operand, y: Operand, guess: np.ndarray) -> tuple[np.ndarray, Pair, Pair]:
     """Triplets from a guess of X's scores, by a Rayleigh-Ritz step on the data themselves."""
     right = np.linalg.qr(y.tdot(guess.conj()).conj())[0]
     scores = y.dot(right)

@@ -51,13 +51,9 @@ class Test:
         sizes = [np.linalg.norm(own, axis=0) for own in features]
         turns = [np.linalg.qr(own[:, :modes], "complete")[0] for own in joint_modes(features)[1]]
         root = np.sqrt(len(time) - 1)
-        return cls(
-            [own / size for own, size in zip(features, sizes, strict=True)],
-            [size[:, None] * turn / root for size, turn in zip(sizes, turns, strict=True)],
-            time,
-            modes,
-            block,
-        )
+        series = [own / size for own, size in zip(features, sizes, strict=True)]
+        loadings = [size[:, None] * turn / root for size, turn in zip(sizes, turns, strict=True)]
+        return cls(series, loadings, time, modes, block)
 
     def observed(self) -> np.ndarray:
         """The singular value of each mode."""

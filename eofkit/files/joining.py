@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError, listed
-from eofkit.grid.axes import attribute, holds_dates, role, without_time
+from eofkit.grid.axes import attribute, holds_dates, is_lat_or_lon, role, without_time
 from eofkit.grid.fields import candidates, is_sea_mask, may_be_areas
 from eofkit.grid.geography import same_values
 from eofkit.grid.labels import is_error_map
@@ -165,14 +165,13 @@ def _start(dataset: xr.Dataset, names: list[Hashable], time: Hashable) -> float:
 def _difference(first: xr.Dataset, other: xr.Dataset, names: list[Hashable], time: Hashable) -> str:
     for name in names:
         ours, theirs = first.variables[name], other.variables[name]
-        if (shape := {**theirs.sizes, time: 0}) != {**ours.sizes, time: 0}:
-            return (
-                f"its {name} has the dimensions { ({k: v for k, v in shape.items() if k != time}) }"
-            )
-        if attribute(ours, "units") != attribute(theirs, "units"):
-            return (
-                f"its {name} is in {attribute(theirs, 'units')!r}, not {attribute(ours, 'units')!r}"
-            )
+        sizes = [
+            {dim: size for dim, size in v.sizes.items() if dim != time} for v in (ours, theirs)
+        ]
+        if sizes[0] != sizes[1]:
+            return f"its {name} has the dimensions {sizes[1]}"
+        if (units := attribute(theirs, "units")) != attribute(ours, "units"):
+            return f"its {name} is in {units!r}, not {attribute(ours, 'units')!r}"
     if time in first.coords and time in other.coords:
         ours_are, theirs_are = (_kind_of_time(d.variables[time]) for d in (first, other))
         if ours_are != theirs_are:
@@ -184,18 +183,15 @@ def _other_coordinates(first: xr.Dataset, other: xr.Dataset, time: Hashable | No
     """What differs in the grids of files joined along `time`, or by variable if that is None."""
     for name in [name for name in first.variables if name in other.variables]:
         ours, theirs = first.variables[name], other.variables[name]
-        found = role(name, ours)
         if is_mapping(ours):
             if any(str(v) != str(theirs.attrs.get(k, v)) for k, v in ours.attrs.items()):
                 return f"its {name} is another projection"
-        elif (
-            found in ("latitude", "longitude") or is_sea_mask(name, ours) or _are_areas(name, ours)
-        ):
+        elif is_lat_or_lon(name, ours) or is_sea_mask(name, ours) or _are_areas(name, ours):
             if set(ours.dims) != {time} and not _same_grid(ours, theirs, first, other):
                 return f"its {name} has other values"
         elif name in first.coords and time not in (*ours.dims, *theirs.dims):
             # Each variable may have its own height; along time, a step or version may change.
-            fixed = ours.ndim or (time is not None and found in ("level", "member"))
+            fixed = ours.ndim or (time is not None and role(name, ours) in ("level", "member"))
             if fixed and not same_values(ours, theirs):
                 return f"its {name} has other values"
     return ""

@@ -11,7 +11,7 @@ import xarray as xr
 
 from eofkit.errors import EofkitError, listed
 from eofkit.grid import points, sphere
-from eofkit.grid.axes import attribute, coordinates, dim_role, role, without_time
+from eofkit.grid.axes import attribute, coordinates, dim_role, dims_by_role, role, without_time
 from eofkit.grid.fields import may_be_areas
 from eofkit.grid.geography import Geography, locate
 from eofkit.grid.interpretation import Input
@@ -105,9 +105,8 @@ def _bears_out(field: Input, claimed: Areas, units: str) -> str:
     # Spectral elements have quadrature weights, which are far from the Voronoi cells.
     tolerance = 1.6 if units and "Voronoi" in computed.rule else 1.05
     spread = np.quantile(ratios, [0.05, 0.95]) / np.median(ratios)
-    return "it agrees with the coordinates" * bool(
-        1 / tolerance < min(spread) <= max(spread) < tolerance
-    )
+    agrees = 1 / tolerance < min(spread) <= max(spread) < tolerance
+    return "it agrees with the coordinates" if agrees else ""
 
 
 def _from_geometry(field: Input) -> Areas:
@@ -117,7 +116,7 @@ def _from_geometry(field: Input) -> Areas:
         return Areas(values, f"area, from {vertices.evidence}", "they surround the centres")
     if found := _from_ugrid_nodes(field):
         return found
-    by_role = {dim_role(grid, dim): dim for dim in grid.dims if dim in grid.coords}
+    by_role = dims_by_role(grid)
     if "rotated latitude" in by_role and "rotated longitude" in by_role and not geography.doubt:
         names = by_role["rotated latitude"], by_role["rotated longitude"]
         lat, lon = (coordinates(grid)[n].to_base_variable().astype(float) for n in names)
@@ -149,11 +148,8 @@ def _stations(field: Input, dim: Hashable) -> str:
         return f"featureType is {feature}"
     for key, variable in dataset.variables.items():
         names = variable.dtype.kind in "SUO" or role(key) == "station"
-        if (
-            key != dim
-            and variable.dims == (dim,)
-            and (names or attribute(variable, "cf_role").endswith("_id"))
-        ):
+        is_id = names or attribute(variable, "cf_role").endswith("_id")
+        if key != dim and variable.dims == (dim,) and is_id:
             return f"{key} names them"
     return ""
 
@@ -208,10 +204,9 @@ def _of_points(field: Input) -> Areas:
     if found := points.structured_areas(lat, lon):
         return Areas(xr.Variable(sizes, found[0]), found[1], "every point lies on that grid")
     if lat.ndim > 1:
-        is_projected = {"x", "y"} <= {
-            dim_role(field.grid, d) for d in sizes if d in field.grid.coords
-        }
-        is_projected &= attribute(field.array, "grid_mapping") in field.grid.coords
+        roles = {dim_role(field.grid, dim) for dim in sizes if dim in field.grid.coords}
+        has_mapping = attribute(field.array, "grid_mapping") in field.grid.coords
+        is_projected = {"x", "y"} <= roles and has_mapping
         faces = list(zip(*(v.reshape(-1, *lat.shape[-2:]) for v in (lat, lon)), strict=True))
         if is_projected or all(sphere.is_smooth(*face) for face in faces):
             values = np.reshape([sphere.curvilinear_areas(*face) for face in faces], lat.shape)
@@ -255,9 +250,8 @@ def _of_gathered(field: Input) -> Areas | None:
 
 def _from_ugrid_nodes(field: Input) -> Areas | None:
     """Each face shares its area among its nodes."""
-    mesh = (
-        ugrid(field.dataset, field.array) if attribute(field.array, "location") == "node" else None
-    )
+    on_nodes = attribute(field.array, "location") == "node"
+    mesh = ugrid(field.dataset, field.array) if on_nodes else None
     if mesh is None or (axis := next(iter(mesh.node_axes.values()))).dims[0] not in field.grid.dims:
         return None
     real = mesh.nodes >= 0
@@ -272,10 +266,9 @@ def _rectilinear(dataset: xr.Dataset, grid: xr.DataArray, geography: Geography) 
         edges = cell_bounds(dataset, grid, geography.names[0], lat.dims)
         # Bounds that do not hold their centres were left behind when the coordinate was changed.
         if edges is None or ((edges - lat.values[:, None]).prod(1) > 1e-6).any():
-            bands, source = sphere.latitude_bands(lat.values), "coordinates"
+            values, source = sphere.latitude_bands(lat.values), "coordinates"
         else:
-            bands, source = sphere.band_areas(edges), "bounds"
-        values = bands
+            values, source = sphere.band_areas(edges), "bounds"
         sources.add(source)
     if (lon := geography.lon) is not None:
         edges = cell_bounds(dataset, grid, geography.names[1], lon.dims)

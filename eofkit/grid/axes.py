@@ -125,8 +125,19 @@ def role_and_evidence(name: Hashable, variable: xr.Variable | None) -> tuple[str
     return ("level", "positive") if "positive" in variable.attrs else (by_name, "name")
 
 
+def is_lat_or_lon(name: Hashable, variable: xr.Variable) -> bool:
+    """Whether a variable holds true latitudes or longitudes, and not those of a rotated pole."""
+    return role(name, variable) in ("latitude", "longitude")
+
+
 def dim_role(array: xr.DataArray | xr.Dataset, dim: Hashable) -> str | None:
+    """The `role` of a dimension, from its coordinate if it has one and else from its name."""
     return role(dim, coordinates(array).get(dim))
+
+
+def dims_by_role(array: xr.DataArray) -> dict[str | None, Hashable]:
+    """The dimensions that have a coordinate, under their roles."""
+    return {dim_role(array, dim): dim for dim in array.dims if dim in array.coords}
 
 
 def coordinates(array: xr.DataArray | xr.Dataset) -> Any:

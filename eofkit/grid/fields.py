@@ -9,7 +9,7 @@ from typing import Any
 import xarray as xr
 
 from eofkit.errors import EofkitError, listed, unknown
-from eofkit.grid.axes import attribute, role
+from eofkit.grid.axes import attribute, is_lat_or_lon, role
 from eofkit.grid.labels import is_error_map
 from eofkit.grid.samples import time_dim
 
@@ -68,7 +68,7 @@ def candidates(dataset: xr.Dataset, dim: Any = None) -> list[Hashable]:
         and name not in pointed_at
         and not _BOUNDS.fullmatch(str(name))
         and "cf_role" not in variables[name].attrs
-        and role(name, variables[name]) not in ("latitude", "longitude")
+        and not is_lat_or_lon(name, variables[name])
         and not is_sea_mask(name, variables[name])
         and not is_error_map(name)
     ]

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError
-from eofkit.grid.axes import attribute, coordinates, dim_role, metres
+from eofkit.grid.axes import attribute, coordinates, dims_by_role, metres
 
 _MARKS = ("grid_mapping_name", "crs_wkt", "spatial_ref")
 _RADIANS = {"rad": 1.0, "radian": 1.0, "radians": 1.0, "microradian": 1e-6, "urad": 1e-6}
@@ -33,7 +33,7 @@ def from_mapping(array: xr.DataArray, mapping: Mapping[Any, Any]) -> dict[Hashab
     """Coordinates that place `array`, or none if it has no x and y. An error says what is amiss."""
     import pyproj
 
-    axes = {dim_role(array, dim): dim for dim in array.dims if dim in array.coords}
+    axes = dims_by_role(array)
     dims = [
         axes.get(f"rotated {a}", axes.get(b)) for a, b in (("latitude", "y"), ("longitude", "x"))
     ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -28,16 +28,21 @@ def match(grid: xr.DataArray, other: xr.DataArray, what: str, *, partial: bool =
     here, there = locate(grid), locate(other)
     found: dict[Hashable, xr.Variable] = {}
     pending = list(grid.dims)
-    if here.is_points and _has_both(there) and not _share_labels(grid, other, here):
+    if here.is_points and None not in there.names and not _share_labels(grid, other, here):
         found |= _match_points(grid, other, here, there, what)
         pending = [dim for dim in pending if dim not in here.dims]
     pairs = {dim: _namesake(grid, other, dim, here, there) for dim in pending}
     for dim, counterpart in pairs.items():
         if counterpart is None and grid.sizes[dim] > 1 and not partial:
             counterpart = _leftover(grid, other, dim, {*found, *pairs.values()}, what)
-        if counterpart is not None:
-            at = _match_axis(grid, other, dim, counterpart, here, there, what)
-            found[counterpart] = xr.Variable(dim, at)
+        if counterpart is None:
+            continue
+        (kind, wanted), (_, offered) = _labels(grid, dim, here), _labels(other, counterpart, there)
+        if wanted is not None and offered is not None:
+            at = _nearest(wanted, offered, kind == "longitude", what, counterpart)
+        else:
+            at = _by_position(grid.sizes[dim], other.sizes[counterpart], what, counterpart)
+        found[counterpart] = xr.Variable(dim, at)
     for name, level in coordinates(grid).items():
         if not level.ndim and name in other.dims and role(name, level) == "level":
             at = _nearest(level.values[None], other[name].values, False, what, name)
@@ -64,10 +69,6 @@ def _mismatch(what: str, cause: str) -> EofkitError:
         f"The grid of {what} differs from that of the analysis: {cause}. Regrid it first, as "
         "with .interp_like or xESMF; it may cover more than the analysis, but not less."
     )
-
-
-def _has_both(geography: Geography) -> bool:
-    return geography.lat is not None and geography.lon is not None
 
 
 def _share_labels(grid: xr.DataArray, other: xr.DataArray, here: Geography) -> bool:
@@ -128,27 +129,18 @@ def _leftover(
     raise _mismatch(what, f"none of its dimensions, {listed(other.dims)}, stands for {dim!r}")
 
 
-def _match_axis(
-    grid: xr.DataArray,
-    other: xr.DataArray,
-    dim: Hashable,
-    counterpart: Hashable,
-    here: Geography,
-    there: Geography,
-    what: str,
-) -> np.ndarray:
-    sides = []
-    for array, key, geography in ((grid, dim, here), (other, counterpart, there)):
-        labels = coordinates(array).get(key)
-        plain = (None, None if labels is None else labels.values)
-        sides.append(_axes(geography).get(key, plain))
-    (kind, wanted), (_, offered) = sides
-    if wanted is not None and offered is not None:
-        return _nearest(wanted, offered, kind == "longitude", what, counterpart)
-    if grid.sizes[dim] != other.sizes[counterpart]:
-        lengths = f"{other.sizes[counterpart]}, not {grid.sizes[dim]}"
-        raise _mismatch(what, f"{counterpart} has length {lengths}, and no coordinate to go by")
-    return np.arange(grid.sizes[dim])
+def _labels(array: xr.DataArray, dim: Hashable, geography: Geography) -> tuple[str | None, Any]:
+    """Whether `dim` is "latitude", "longitude" or neither, and its values if it has any."""
+    labels = coordinates(array).get(dim)
+    return _axes(geography).get(dim, (None, None if labels is None else labels.values))
+
+
+def _by_position(wanted: int, offered: int, what: str, name: Hashable) -> np.ndarray:
+    """Without coordinates, two axes match only if they have the same length."""
+    if wanted != offered:
+        lengths = f"{offered}, not {wanted}"
+        raise _mismatch(what, f"{name} has length {lengths}, and no coordinate to go by")
+    return np.arange(wanted)
 
 
 def _nearest(

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError
-from eofkit.grid.axes import attribute, coordinates, role, role_and_evidence
+from eofkit.grid.axes import attribute, coordinates, is_lat_or_lon, role_and_evidence
 from eofkit.grid.geography import Geography, locate, unplaced
 from eofkit.grid.labels import with_coords
 from eofkit.grid.mappings import find_mapping, from_mapping
@@ -34,7 +34,7 @@ def place(dataset: xr.Dataset, name: Hashable, samples: Sequence[Hashable]) -> P
     space, extra, moving, checks = set(array.dims) - set(samples), {}, [], set()
     for key, variable in dataset.variables.items():
         wanted = key != name and set(variable.dims) <= set(array.dims) and space & {*variable.dims}
-        if not wanted or role(key, variable) not in ("latitude", "longitude"):
+        if not wanted or not is_lat_or_lon(key, variable):
             continue
         # WRF, and files joined along time, repeat the coordinates at every time.
         if repeats := [dim for dim in variable.dims if dim not in space]:
@@ -50,14 +50,11 @@ def place(dataset: xr.Dataset, name: Hashable, samples: Sequence[Hashable]) -> P
     if mapping is not None:
         array.attrs = array.attrs | {"grid_mapping": mapping}
     if moving:
-        return Placed(
-            array.drop_vars([key for key in extra if key != mapping]),
-            unplaced(
-                f"{moving[0]} changes with time, as on a moving nest, so a cell is no fixed place; "
-                "select times over which it stays still, or regrid to a fixed grid"
-            ),
-            "",
+        geography = unplaced(
+            f"{moving[0]} changes with time, as on a moving nest, so a cell is no fixed place; "
+            "select times over which it stays still, or regrid to a fixed grid"
         )
+        return Placed(array.drop_vars([key for key in extra if key != mapping]), geography, "")
     geography, origin = locate(array), ""
     if geography.doubt and (declared := stored_encoding(array).get("coordinates")):
         # POP gives each field the coordinates of both of its grids, and names the right ones.
@@ -84,12 +81,8 @@ def _without_rivals(array: xr.DataArray, geography: Geography) -> xr.DataArray:
     """A result keeps only the coordinates that were chosen, so that it reads the same again."""
     if len(geography.dims) < 2 or not geography.is_points:
         return array
-    rivals = [
-        key
-        for key, variable in coordinates(array).items()
-        if variable.dims == geography.dims and key not in geography.names
-        and role(key, variable) in ("latitude", "longitude")
-    ]  # fmt: skip
+    others = [(k, v) for k, v in coordinates(array).items() if k not in geography.names]
+    rivals = [k for k, v in others if v.dims == geography.dims and is_lat_or_lon(k, v)]
     return array.drop_vars(rivals) if rivals else array
 
 
@@ -121,12 +114,10 @@ def gathered(
         if not dims or not set(dims) <= set(dataset.dims):
             continue
         shape, index = [dataset.sizes[d] for d in dims], array[dim].values.astype(int)
+        on_grid = {k: v for k, v in dataset.variables.items() if v.ndim and {*v.dims} <= {*dims}}
         coords = {
-            key: variable
-            for key, variable in dataset.variables.items()
-            if variable.ndim and set(variable.dims) <= set(dims)
-            and role(key, variable) in ("latitude", "longitude")
-        }  # fmt: skip
+            key: variable for key, variable in on_grid.items() if is_lat_or_lon(key, variable)
+        }
         if index.size and index.min() >= 0 and index.max() < math.prod(shape):
             return dim, xr.DataArray(np.ones(shape, bool), coords, dims), index
     return None

@@ -90,13 +90,11 @@ def _healpix_side(rings: _Rings, lon: np.ndarray) -> int | None:
 def _lattice_widths(rings: _Rings, lon: np.ndarray) -> np.ndarray | None:
     """For a meshgrid or a stacked map, in which all rows share their columns."""
     lons, columns = _distinct(lon)
-    if (
-        2 * max(len(lons), len(rings.lats)) > lon.size
-        or len(rings.lats) * len(lons) > 100 * lon.size
-    ):
+    height, width = len(rings.lats), len(lons)
+    if 2 * max(height, width) > lon.size or height * width > 100 * lon.size:
         return None
     # The rows of a reduced grid interleave, so that few neighbours are in adjacent columns.
-    taken = np.sort(rings.ring * (len(lons) + 1) + columns)
+    taken = np.sort(rings.ring * (width + 1) + columns)
     if np.count_nonzero(np.diff(taken) == 1) < 0.2 * len(rings.steps):
         return None
     widths = sphere.longitude_widths(lons)[columns]

@@ -131,12 +131,8 @@ def _from_corner_grid(
     for key, variable in dataset.variables.items():
         if variable.shape == shape and (axis := role(key, variable)) in ("latitude", "longitude"):
             edges = to_degrees(variable.values, variable, geography.radians)
-            around = (
-                edges[..., :-1, :-1],
-                edges[..., :-1, 1:],
-                edges[..., 1:, 1:],
-                edges[..., 1:, :-1],
-            )
+            below, above = edges[..., :-1, :], edges[..., 1:, :]
+            around = below[..., :-1], below[..., 1:], above[..., 1:], above[..., :-1]
             found[axis] = np.stack(around, -1)
     if len(found) < 2 or len(geography.dims) < 2:
         return None

@@ -58,13 +58,13 @@ def read_through(array: Array, read: Read) -> Array:
     lazy, adapter, support = found = [_private("core.indexing", name) for name in names]
     if None in found:
         return array
-    return array.copy(deep=False, data=lazy(_Backend(array, read, adapter, support.BASIC)))
+    return array.copy(deep=False, data=lazy(_Backend(array, adapter, support.BASIC, read)))
 
 
 class _Backend(xr.backends.BackendArray):
-    def __init__(self, like: Any, read: Read, adapter: Any, support: Any) -> None:
+    def __init__(self, like: Any, adapter: Any, support: Any, read: Read) -> None:
         self.shape, self.dtype = like.shape, like.dtype
-        self.read, self.adapter, self.support = read, adapter, support
+        self.adapter, self.support, self.read = adapter, support, read
 
     def __getitem__(self, key: Any) -> np.ndarray:
         return self.adapter(key, self.shape, self.support, self.read)

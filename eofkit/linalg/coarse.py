@@ -49,7 +49,9 @@ def coarse_start(matrix: Operator, count: int, rng: np.random.Generator) -> Coar
         return None
     drawn = as_matrix(data.sketch(width))
     sample = Filtered(drawn, matrix.filters) if isinstance(matrix, Filtered) else drawn
-    start = krylov.random_block(rng, sample.shape[sample.gram_side], block, sample.dtype)
+    start = krylov.start_block(
+        np.empty((sample.shape[sample.gram_side], 0)), count, sample.dtype, rng
+    )
     for step, ritz in enumerate(krylov.iterate(sample.gram_product, start, rng), 1):
         if step == _MOST_STEPS or (ritz.norms[:count] <= 8 / width * ritz.values[:count]).all():
             break

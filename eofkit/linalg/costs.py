@@ -45,12 +45,8 @@ def estimate(matrix: Operator, count: int) -> Costs:
         column = 2 * filtering + 1.6e-11 * values * matrix.lanes
         product = access * (1 + data.gram_side) + column * block
         gram = 2 * access + column * size if matrix.gram_side else gram + filtering * size
-    algebra = _algebra_cost(size, block)
-    return Costs(
-        gram=gram,
-        eigh=min(eigh_cost(size, count), USUAL_STEPS * gram_step_cost(size, count)),
-        step=product + algebra,
-    )
+    eigh = min(eigh_cost(size, count), USUAL_STEPS * gram_step_cost(size, count))
+    return Costs(gram, eigh, step=product + _algebra_cost(size, block))
 
 
 def data_of(matrix: Operator) -> Matrix:

@@ -41,13 +41,8 @@ def _sum(items: Iterable[tuple[Any, Any]], merges: Sequence[np.ufunc]) -> Tally:
             tally[key] = value
             continue
         wide = np.result_type(held, value, np.float64) if held.dtype.kind in "fc" else None
-        reuse = (
-            key in ours
-            and wide is not None
-            and held.dtype == wide
-            and held.ndim
-            and held.shape == np.shape(value)
-        )
+        is_wide = wide is not None and held.dtype == wide
+        reuse = key in ours and is_wide and held.ndim and held.shape == np.shape(value)
         tally[key] = merges[key[0]](held, value, dtype=wide, out=held if reuse else None)
         ours.add(key)
     return tally
@@ -69,11 +64,8 @@ class Threads:
                 yield from zip(job.keys, job.tile.load(), strict=True)
                 progress.advance()
 
-        def work(share: Iterator[Job]) -> Tally:
-            return _sum(results(share), merges)
-
         with Progress("Computing", len(jobs)) as progress:
-            return _combine(merges, *in_shares(work, jobs))
+            return _combine(merges, *in_shares(lambda share: _sum(results(share), merges), jobs))
 
     def close(self) -> None:
         if self.scratch is not None:
@@ -160,8 +152,10 @@ def compute(lazy: Sequence[Any], label: str, **how: Any) -> Sequence[Any]:
     import dask
     from dask.callbacks import Callback
 
-    with Progress(label, len(getattr(lazy[0], "dask", ()))) as progress, _large_graphs():
-        client = None if how else active_client()
+    client = None if how else active_client()
+    # A cluster does not report each task, so its bar shows the elapsed time alone.
+    total = len(getattr(lazy[0], "dask", ())) if client is None else None
+    with Progress(label, total) as progress, _large_graphs():
         if client is not None:
             return _await(client, lazy, progress)
         # Dask's five hooks, of which the fourth runs after each task.
@@ -173,7 +167,6 @@ def _await(client: Any, lazy: Sequence[Any], progress: Progress) -> list[Any]:
     from distributed import wait
 
     futures = client.compute(list(lazy))
-    progress.without_total()
     try:
         while not all(future.done() for future in futures):
             with suppress(TimeoutError):

@@ -19,6 +19,8 @@ from eofkit.settings import fits_in_memory
 # Up to this many columns, X is no larger than a solver's own vectors.
 _NARROW = 100
 
+Product = Callable[[np.ndarray], np.ndarray]
+
 
 class Filters(Protocol):
     """The filters. `series` are n×L×k, with one n×k block for each filter."""
@@ -124,9 +126,7 @@ class Filtered:
         values = self.base.in_double().to_numpy("The direct solver")
         return self.filters.around(values @ values.conj().T)
 
-    def _through(
-        self, product: Callable[[np.ndarray], np.ndarray], blocks: np.ndarray
-    ) -> np.ndarray:
+    def _through(self, product: Product, blocks: np.ndarray) -> np.ndarray:
         """One product with X for all filters. A real X takes complex columns as real pairs."""
         flat = np.ascontiguousarray(blocks).reshape(len(blocks), -1)
         if np.iscomplexobj(flat) and self.base.dtype.kind != "c":
@@ -136,9 +136,7 @@ class Filtered:
             image = product(flat)
         return image.reshape(-1, *blocks.shape[1:])
 
-    def _in_batches(
-        self, product: Callable[[np.ndarray], np.ndarray], operand: np.ndarray
-    ) -> np.ndarray:
+    def _in_batches(self, product: Product, operand: np.ndarray) -> np.ndarray:
         """The filters widen an operand, so a wide one goes a few columns at a time."""
         column_bytes = 4 * self.lanes * sum(self.base.shape) * self.base.in_double().dtype.itemsize
         width = operand.shape[1]

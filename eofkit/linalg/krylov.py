@@ -8,7 +8,7 @@ the new directions itself, which makes it Davidson's method.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,9 +33,15 @@ class Ritz(NamedTuple):
         return _orthonormal(self.basis @ self.rotation[:, : len(self.values)] + step)
 
 
-def random_block(rng: np.random.Generator, size: int, block: int, like: np.dtype) -> np.ndarray:
-    """A start in double precision, complex if `like` is."""
-    return rng.standard_normal((size, block)).astype(np.result_type(like, float), copy=False)
+def start_block(guess: np.ndarray, count: int, like: Any, rng: np.random.Generator) -> np.ndarray:
+    """The first block for `count` eigenpairs: the columns of `guess`, and then random ones.
+
+    It is in double precision, and is complex if the dtype `like` is.
+    """
+    start = rng.standard_normal((len(guess), block_size(count)))
+    start = start.astype(np.result_type(like, float), copy=False)
+    start[:, : guess.shape[1]] = guess[:, : start.shape[1]]
+    return start
 
 
 def block_size(count: int) -> int:

@@ -18,16 +18,7 @@ from eofkit.linalg import kernels
 from eofkit.linalg.engines import Dask, Engine, Job, Threads, active_client
 from eofkit.linalg.small import drawn_evenly
 from eofkit.linalg.threads import in_shares, thread_count
-from eofkit.linalg.tiles import (
-    Index,
-    Step,
-    Tile,
-    as_index,
-    column_squares,
-    length,
-    side_by_side,
-    spans,
-)
+from eofkit.linalg.tiles import Index, Step, Tile, as_index, column_squares, length, spans
 from eofkit.settings import fits_in_memory, memory_budget, require_memory
 
 # The share of the memory budget for held tiles. The rest is for chunks in flight and solvers.
@@ -84,7 +75,7 @@ class Matrix:
 
     def map(
         self,
-        function: Callable[..., np.ndarray],
+        function: Callable[..., Any],
         *,
         by_row: Sequence[np.ndarray] = (),
         by_column: Sequence[np.ndarray] = (),
@@ -97,10 +88,9 @@ class Matrix:
         change the tile; if it `writes`, it accepts a destination as ``out=``.
         """
         if self.weights is not None:
-            return (
-                self._plain()
-                .map(kernels.weigh, by_column=[self._narrow(self.weights)])
-                .map(function, by_row=by_row, by_column=by_column, dtype=dtype, writes=writes)
+            full = self._plain().map(kernels.weigh, by_column=[self._narrow(self.weights)])
+            return full.map(
+                function, by_row=by_row, by_column=by_column, dtype=dtype, writes=writes
             )
         row_args = [tuple(array[part] for array in by_row) for part in self.rows]
         column_args = [tuple(array[part] for array in by_column) for part in self.columns]
@@ -125,12 +115,8 @@ class Matrix:
         size = np.sqrt(self.column_squares().max() / self.shape[0]) or 1.0
         weights = np.ones(self.shape[1]) if self.weights is None else self.weights
         dtype = np.dtype(np.complex64 if self.dtype.kind == "c" else np.float32)
-        narrow = self._plain().map(
-            partial(kernels.weigh, dtype=dtype),
-            by_column=[weights / size],
-            dtype=dtype,
-            writes=True,
-        )
+        weigh = partial(kernels.weigh, dtype=dtype)
+        narrow = self._plain().map(weigh, by_column=[weights / size], dtype=dtype, writes=True)
         return narrow.hold().scaled(np.full(len(weights), size))
 
     def select(self, rows: np.ndarray | None = None, columns: np.ndarray | None = None) -> Matrix:
@@ -281,15 +267,10 @@ class Matrix:
         plain = self._plain()
         if self.gram_side == 1:
             operand = self._narrow(block * weights[:, None])
-            product = (
-                plain.fold(kernels.column_step, PER_COLUMN, by_column=[operand]) * weights[:, None]
-            )
-        else:
-            squares = self._narrow(weights[:, None] ** 2)
-            product = plain.fold(
-                kernels.row_step, PER_ROW, by_row=[self._narrow(block)], by_column=[squares]
-            )
-        return product * size**2
+            product = plain.fold(kernels.column_step, PER_COLUMN, by_column=[operand])
+            return product * weights[:, None] * size**2
+        basis, squares = self._narrow(block), self._narrow(weights[:, None] ** 2)
+        return plain.fold(kernels.row_step, PER_ROW, by_row=[basis], by_column=[squares]) * size**2
 
     def to_numpy(self, purpose: str = "This method", copies: float = 1) -> np.ndarray:
         """A new array of all values. It is refused if `copies` of it exceed the memory budget."""
@@ -299,10 +280,8 @@ class Matrix:
         if isinstance(self.engine, Threads):
             self.fold(partial(_paste, out), [], by_row=[positions], by_column=[positions])
             return out
-        tiles = self.map(np.asarray).tiles
-        blocks = self.engine.run(
-            [Job(tile.then(Step(_alone)), ((0, key),)) for key, tile in tiles.items()], [np.add]
-        )
+        tiles = self.map(partial(_as_tuple, np.asarray)).tiles
+        blocks = self.engine.run([Job(tile, ((0, key),)) for key, tile in tiles.items()], [np.add])
         for i, j in tiles:
             _paste(out, blocks[0, (i, j)], positions[self.rows[i]], positions[self.columns[j]])
         return out
@@ -341,8 +320,15 @@ def _with_wider_panels(matrix: Matrix) -> Matrix:
         parts = matrix.columns[at]
         columns.append(np.concatenate([positions[part] for part in parts]))
         members = [matrix.tiles[0, j] for j in range(count)[at]]
-        tiles[0, k] = Tile(partial(side_by_side, members, n, [*map(length, parts)], matrix.dtype))
+        tiles[0, k] = Tile(partial(_side_by_side, members, n, [*map(length, parts)], matrix.dtype))
     return Matrix(matrix.rows, columns, tiles, matrix.dtype, matrix.engine)
+
+
+def _side_by_side(tiles: Sequence[Tile], height: int, widths: Sequence[int], dtype: Any) -> Any:
+    out = np.empty((height, sum(widths)), dtype)
+    for tile, part in zip(tiles, np.hsplit(out, np.cumsum(widths)[:-1]), strict=True):
+        tile.into(part).load()
+    return out
 
 
 def _pick(
@@ -383,10 +369,6 @@ def _in_order(square: np.ndarray, part: Index) -> np.ndarray:
 
 def _as_tuple(function: Callable[..., Any], *args: Any) -> tuple[Any]:
     return (function(*args),)
-
-
-def _alone(block: np.ndarray) -> tuple[np.ndarray]:
-    return (block,)
 
 
 def _take(block: np.ndarray, rows: Index, columns: Index) -> np.ndarray:

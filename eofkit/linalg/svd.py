@@ -200,11 +200,8 @@ class _Search:
         """At least `count` eigenpairs, converged unless they fall far short of the target."""
         self._turn_back()
         route = choose_route(self.matrix, count) if self.solver == "auto" else self.solver
-        if (
-            self.gram is None
-            and route == "randomized"
-            and costs.has_room_to_iterate(self.size, count)
-        ):
+        can_iterate = self.gram is None and costs.has_room_to_iterate(self.size, count)
+        if route == "randomized" and can_iterate:
             self.route, patience = route, math.inf
             if self.solver == "auto" and fits_in_memory(costs.gram_bytes(self.matrix), 0.4):
                 gram, _, step = costs.estimate(self.matrix, count)
@@ -242,10 +239,7 @@ class _Search:
         self, count: int, patience: float, coarse: Coarse | None = None
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """Krylov steps to convergence, or None once more than `patience` steps seem to be left."""
-        start = krylov.random_block(
-            self.rng, len(self.guess), krylov.block_size(count), self.matrix.dtype
-        )
-        start[:, : self.guess.shape[1]] = self.guess[:, : start.shape[1]]
+        start = krylov.start_block(self.guess, count, self.matrix.dtype, self.rng)
         worst: list[float] = []
 
         def steer(ritz: krylov.Ritz) -> np.ndarray:
@@ -257,12 +251,8 @@ class _Search:
             lags = np.append(excess, np.zeros(start.shape[1] - count))
             return corrections[:, np.argsort(-lags, kind="stable")[: -(-len(lags) // 16) * 8]]
 
-        steps = krylov.iterate(
-            self._product,
-            start,
-            self.rng,
-            steer if coarse is not None and coarse.is_trusted else None,
-        )
+        is_steered = coarse is not None and coarse.is_trusted
+        steps = krylov.iterate(self._product, start, self.rng, steer if is_steered else None)
         with serial_blas(), Progress("Solving") as progress:
             for step, ritz in zip(range(1, _MOST_STEPS + 1), steps, strict=False):
                 progress.advance()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,16 +41,12 @@ class Tile(NamedTuple):
     def into(self, out: np.ndarray) -> Tile:
         """The same tile, leaving its values in `out`."""
         if self.steps and self.steps[-1].writes:
-            last = self.steps[-1]
-            return Tile(self.source, (*self.steps[:-1], Step(_write, (last, out))))
+            *earlier, last = self.steps
+            return Tile(self.source, (*earlier, Step(partial(last.function, out=out), last.args)))
         return self.then(Step(_copy, (out,)))
 
     def load(self) -> np.ndarray:
         return run_steps(self.source() if callable(self.source) else self.source, self.steps)
-
-
-def _write(block: np.ndarray, step: Step, out: np.ndarray) -> np.ndarray:
-    return step.function(block, *step.args, out=out)
 
 
 def _copy(block: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -63,13 +60,6 @@ def run_steps(block: np.ndarray, steps: Sequence[Step]) -> np.ndarray:
         for step in steps:
             block = step.function(block, *step.args)
     return block
-
-
-def side_by_side(tiles: Sequence[Tile], height: int, widths: Sequence[int], dtype: Any) -> Any:
-    out = np.empty((height, sum(widths)), dtype)
-    for tile, room in zip(tiles, np.hsplit(out, np.cumsum(widths)[:-1]), strict=True):
-        tile.into(room).load()
-    return out
 
 
 def length(index: Index) -> int:

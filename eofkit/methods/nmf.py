@@ -165,9 +165,8 @@ def _amplitudes(values: Matrix, parts: np.ndarray, weights: np.ndarray) -> np.nd
     targets = values.in_double().dot(basis * weights[:, None])
     scale = np.abs(targets).max() or 1.0
     most = 30 * len(parts)
-    return (
-        np.array([nnls(triangle, row, maxiter=most)[0] for row in targets / scale]) * scale / sizes
-    )
+    amplitudes = np.array([nnls(triangle, row, maxiter=most)[0] for row in targets / scale])
+    return amplitudes * scale / sizes
 
 
 def _labels(shares: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from eofkit.errors import EofkitError
 from eofkit.linalg.tiles import length
 from eofkit.methods.base import Extra, Factors, Method, Problem
-from eofkit.methods.shared.timeseries import check_n_pca, first_modes, reduced, window_starts
+from eofkit.methods.shared.timeseries import check_n_pca, first_modes, leading_eofs, window_starts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +53,7 @@ class OPA(Method):
                 f"OPA(max_lag={max_lag}) needs at least {max_lag + 2:,} consecutive times, and "
                 f"this record has {shortest:,}. Pass a longer record, or a smaller max_lag."
             )
-        eofs = reduced(problem, self, len(window_starts(runs, 1)))
+        eofs = leading_eofs(problem, self, len(window_starts(runs, 1)))
         # The PCs are white, so their lag-0 covariance is I and the eigenproblem is a plain one.
         integral = np.eye(len(eofs))
         for lag in range(1, max_lag + 1):

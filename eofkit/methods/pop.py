@@ -12,14 +12,8 @@ import numpy as np
 
 from eofkit.errors import EofkitError
 from eofkit.methods.base import Extra, Factors, Method, Problem
+from eofkit.methods.shared import timeseries
 from eofkit.methods.shared.lowrank import shared_variances
-from eofkit.methods.shared.timeseries import (
-    check_n_pca,
-    first_modes,
-    project_from_state,
-    reduced,
-    window_starts,
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,11 +38,11 @@ class POP(Method):
     linear = False
 
     def __post_init__(self) -> None:
-        check_n_pca(self)
+        timeseries.check_n_pca(self)
 
     def fit(self, problem: Problem) -> Factors:
-        starts = window_starts(problem.runs('method="pop"'), 1)
-        eofs = reduced(problem, self, len(starts))
+        starts = timeseries.window_starts(problem.runs('method="pop"'), 1)
+        eofs = timeseries.leading_eofs(problem, self, len(starts))
         step = np.linalg.lstsq(eofs.pcs[starts], eofs.pcs[starts + 1])[0]
         feedback, adjoints, shapes = _normal_modes(step)
         pcs = eofs.pcs @ adjoints
@@ -71,12 +65,12 @@ class POP(Method):
             },
             details=eofs.details,
         )
-        factors = first_modes(factors, problem, self, len(eofs))
+        factors = timeseries.first_modes(factors, problem, self, len(eofs))
         projector = eofs.linear_map(problem.weights) @ adjoints[:, : len(factors)]
         return dataclasses.replace(factors, state={"projector": projector}, mixing=None)
 
     def project(self, factors: Factors, problem: Problem) -> np.ndarray:
-        return project_from_state(factors, problem)
+        return timeseries.project_from_state(factors, problem)
 
 
 def _normal_modes(step: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

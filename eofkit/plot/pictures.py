@@ -182,9 +182,8 @@ def _vector_pair(arrays: Mapping[Hashable, xr.DataArray], wanted: Any) -> tuple[
 
     def suits(east: Any, north: Any) -> bool:
         first, second = arrays[east], arrays[north]
-        alike = first.dims == second.dims and attribute(first, "units") == attribute(
-            second, "units"
-        )
+        same_units = attribute(first, "units") == attribute(second, "units")
+        alike = first.dims == second.dims and same_units
         return alike and first.dtype.kind != "c" and _shown_dims(first) == map_dims(first) != ()
 
     if isinstance(wanted, list | tuple):
@@ -306,14 +305,12 @@ def _position(array: xr.DataArray, dim: Hashable, value: Any) -> int:
 
 def _scales(values: np.ndarray, layer: _Layer, style: Style) -> list[Scale]:
     """A scale for each mode: the same one, unless that would leave the weakest mode blank."""
+    # An option that names no variable is for the amplitude, and not for the phase.
+    is_phase = layer.key == "phase" and layer.kind == "cyclic"
     levels, cmap = (
-        option.get(layer.key) if isinstance(option, Mapping) else option
+        option.get(layer.key) if isinstance(option, Mapping) else None if is_phase else option
         for option in (style.levels, style.cmap)
     )
-    if layer.key == "phase" and layer.kind == "cyclic":  # Plain options are for the amplitude.
-        levels, cmap = (
-            o.get("phase") if isinstance(o, Mapping) else None for o in (style.levels, style.cmap)
-        )
     make = partial(
         make_scale, kind=layer.kind, name=layer.name, units=layer.units, levels=levels, cmap=cmap
     )

@@ -152,10 +152,8 @@ class Rectilinear(Grid):
     def lookup(self, lon: np.ndarray, lat: np.ndarray) -> Lookup:
         start = 0 if self.is_ring else self.lon_edges[0]
         east = (lon - self.west - start) % 360 + start
-        row, column = (
-            _along(lat, self.lats, self.lat_edges),
-            _along(east, self.lons, self.lon_edges),
-        )
+        row = _along(lat, self.lats, self.lat_edges)
+        column = _along(east, self.lons, self.lon_edges)
         return _between(row, column, self.rows, self.columns, self.used.shape[1])
 
 
@@ -222,13 +220,13 @@ class Mesh(Grid):
 
     @cached_property
     def spacing(self) -> np.ndarray:
-        """From each cell to its nearest and its fourth nearest neighbour."""
-        return self._tree.query(self._tree.data, k=[2, 5], workers=-1)[0]
+        """The distance from each cell to its fourth nearest neighbour."""
+        return self._tree.query(self._tree.data, k=[5], workers=-1)[0][:, 0]
 
     def lookup(self, lon: np.ndarray, lat: np.ndarray) -> Lookup:
         reach = np.zeros(self.placed.shape)
         # Near the poles of a latitude–longitude grid, all near neighbours lie in the same row.
-        reach[self.placed] = 0.8 * np.maximum(self.spacing[:, 1], np.median(self.spacing[:, 1]))
+        reach[self.placed] = 0.8 * np.maximum(self.spacing, np.median(self.spacing))
         found, _, cells, away = self._nearest(lon, lat, reach.max())
         result = np.full(lon.shape, -1)
         result[found] = np.where(away <= reach[cells], cells, -1)

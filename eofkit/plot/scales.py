@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import difflib
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -67,13 +68,15 @@ class Scale:
         return self.levels[np.abs(self.levels).argmin() % stride :: stride]
 
 
-def check_colours(levels: Any, cmap: Any) -> None:
-    if not (cmap is None or isinstance(cmap, Colormap)):
-        if not isinstance(cmap, str) or cmap not in mpl.colormaps:
-            import difflib
+def check_cmap(cmap: Any) -> None:
+    """Refuse anything but None, a Colormap or the name of one."""
+    if not (isinstance(cmap, Colormap | None) or (isinstance(cmap, str) and cmap in mpl.colormaps)):
+        near = difflib.get_close_matches(str(cmap), list(mpl.colormaps), n=1) or ["RdBu_r"]
+        raise EofkitError(f"There is no colour map {cmap!r}. Did you mean {near[0]!r}?")
 
-            near = difflib.get_close_matches(str(cmap), list(mpl.colormaps), n=1) or ["RdBu_r"]
-            raise EofkitError(f"There is no colour map {cmap!r}. Did you mean {near[0]!r}?")
+
+def check_levels(levels: Any) -> None:
+    """Refuse anything but None, a number of bands or their increasing edges."""
     if levels is None or (isinstance(levels, numbers.Integral) and 2 <= int(levels) < _MOST_LEVELS):
         return
     try:

@@ -22,6 +22,11 @@ _DOWNWARD = ("lev", "plev", "level", "pressure", "pressure_level", "isobaricinhp
 _MOST_BARS = 30
 
 
+def round_ticks(most: int, integer: bool = False) -> MaxNLocator:
+    """A locator of at most `most` intervals, each 1, 2 or 5 times a power of ten."""
+    return MaxNLocator(most, steps=[1, 2, 5, 10], integer=integer)
+
+
 def upright(array: xr.DataArray) -> xr.DataArray:
     """A section with the dimension that belongs on the vertical axis first."""
     ranks = {"level": 0, "latitude": 1, "y": 1, "rotated latitude": 1}
@@ -63,9 +68,7 @@ def _label_axis(ax: Axes, which: str, array: xr.DataArray, dim: Hashable) -> str
         axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 3, 6, 9, 10]))
         axis.set_major_formatter(FuncFormatter(lambda value, _: degree_label(value, ways)))
         return ""
-    axis.set_major_locator(
-        MaxNLocator(6, steps=[1, 2, 5, 10], integer=coordinate.dtype.kind != "f")
-    )
+    axis.set_major_locator(round_ticks(6, integer=coordinate.dtype.kind != "f"))
     if kind == "level" and which == "y":
         name, way = str(dim).lower(), attribute(coordinate, "positive").lower()
         pressure = attribute(coordinate, "units").lower() in _PRESSURES
@@ -84,12 +87,9 @@ def draw_section(ax: Axes, array: xr.DataArray, scale: Scale, stipple: Any = Non
     (y, rows), (x, columns) = (_positions(array, dim) for dim in array.dims)
     values = array.values[np.ix_(rows, columns)]
     smooth = all(_is_numeric(array, dim) and dim in array.coords for dim in array.dims)
-    if smooth and scale.kind != "cyclic" and min(values.shape) > 3 and values.size < 20_000:
-        # Cells go beneath the contours, which stop short of every missing value.
-        under = np.isnan(values).any()
-    else:
-        smooth, under = False, True
-    if under:
+    smooth &= scale.kind != "cyclic" and min(values.shape) > 3 and values.size < 20_000
+    # Cells also go beneath the contours, which stop short of every missing value.
+    if not smooth or np.isnan(values).any():
         mappable: Any = ax.pcolormesh(
             x, y, values, shading="nearest", rasterized=values.size > 1000, **scale.colours
         )

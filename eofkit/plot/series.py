@@ -17,7 +17,7 @@ from eofkit.grid.axes import coordinates
 from eofkit.grid.clock import Clock, from_dates
 from eofkit.grid.samples import find_samples
 from eofkit.plot.scales import Scale, make_scale
-from eofkit.plot.sections import BLUE, RED
+from eofkit.plot.sections import BLUE, RED, round_ticks
 from eofkit.plot.sheet import Panel, inches_of, style_axes
 from eofkit.plot.text import INK, SMALL, as_word, axis_label
 
@@ -87,7 +87,7 @@ def _label_times(ax: Axes, series: xr.DataArray, times: np.ndarray, clock: Clock
     if clock is None and series[dim].dtype.kind in "OUS" and len(times) <= most:
         ax.set_xticks(times, [as_word(v)[:8] for v in series[dim].values], parse_math=False)
     else:
-        ax.xaxis.set_major_locator(MaxNLocator(most, integer=True, steps=[1, 2, 5, 10]))
+        ax.xaxis.set_major_locator(round_ticks(most, integer=True))
         ax.ticklabel_format(axis="x", useOffset=False, style="plain")
     if clock is not None and clock.stamps is not None:
         return "" if times[0] > 1000 else "Year"
@@ -137,7 +137,7 @@ def _draw_series(ax: Axes, lines: Mapping[str, xr.DataArray], y_label: str) -> N
         ax.plot(x, y, color=colour, lw=weight, label=label, **dots)
     ax.axhline(0, color="0.5", lw=0.5, zorder=1)
     ax.margins(x=0.01)
-    ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    ax.yaxis.set_major_locator(round_ticks(5))
     style_axes(ax, _label_times(ax, first, times, clock), y_label)
     if ax.get_legend_handles_labels()[1]:
         low, high = ax.get_ylim()
@@ -170,13 +170,8 @@ def series_panel(lines: Mapping[str, xr.DataArray], title: str, centred: bool = 
         else:
             real[label] = series
     y_label = "Standard deviations" if centred else "Normalised value"
-    return Panel(
-        partial(_draw_series, lines=real, y_label=y_label),
-        title,
-        left=0.45,
-        right=0.22,
-        bottom=0.33,
-    )
+    draw = partial(_draw_series, lines=real, y_label=y_label)
+    return Panel(draw, title, left=0.45, right=0.22, bottom=0.33)
 
 
 def _draw_scree(
@@ -195,7 +190,7 @@ def _draw_scree(
     ax.xaxis.set_major_locator(
         MaxNLocator(20 if inches_of(ax)[0] > 4 else 10, integer=True, min_n_ticks=1)
     )
-    ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    ax.yaxis.set_major_locator(round_ticks(5))
     ax.set(xlim=(numbers.min() - 0.6, numbers.max() + 0.6), ylim=(0, None))
     style_axes(ax, "Mode", f"{what} (%)")
     order = np.argsort(numbers)
@@ -244,16 +239,8 @@ def scatter_panel(x: xr.DataArray, y: xr.DataArray, labels: Sequence[str], title
     clock, scale, years = _clock(x), None, None
     if clock is not None and clock.years is not None and np.ptp(clock.years) > 1:
         years = np.broadcast_to(clock.years, x.shape).ravel()
-        edges = MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]).tick_values(
-            years.min(), years.max() + 1
-        )
+        edges = round_ticks(8, integer=True).tick_values(years.min(), years.max() + 1)
         scale = make_scale([years], "sequential", "Year", "", edges, "viridis")
-    draw = partial(
-        _draw_scatter,
-        x=x.values.ravel(),
-        y=y.values.ravel(),
-        labels=labels,
-        shades=years,
-        scale=scale,
-    )
+    xs, ys = x.values.ravel(), y.values.ravel()
+    draw = partial(_draw_scatter, x=xs, y=ys, labels=labels, shades=years, scale=scale)
     return Panel(draw, title, 1.0, 2.8, scale, bottom=0.36)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from eofkit.errors import EofkitError, unknown
-from eofkit.plot.scales import KINDS, check_colours
+from eofkit.plot.scales import KINDS, check_cmap, check_levels
 from eofkit.plot.views import check_projection
 
 
@@ -25,9 +25,9 @@ class Style:
     def __post_init__(self) -> None:
         check_projection(self.projection)
         for levels in _each(self.levels):
-            check_colours(levels, None)
+            check_levels(levels)
         for cmap in _each(self.cmap):
-            check_colours(None, cmap)
+            check_cmap(cmap)
         if self.scale is not None and self.scale not in list(KINDS):
             raise unknown("scale", self.scale, KINDS)
         if self.select is not None and not isinstance(self.select, Mapping):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from eofkit.errors import EofkitError, warn
-from eofkit.linalg import krylov
+from eofkit.linalg import costs, krylov
 from eofkit.linalg.threads import serial_blas
 from eofkit.methods.base import Factors, Problem
 from eofkit.progress import Progress
@@ -156,13 +156,11 @@ def leading_eigenpairs(
     seed: int | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """`count` eigenpairs of a Hermitian matrix, given its `product` and any columns as a start."""
-    size, block = len(guess), krylov.block_size(count)
-    if size < 4 * block:
-        values, vectors = np.linalg.eigh(product(np.eye(size)))
+    if not costs.has_room_to_iterate(len(guess), count):
+        values, vectors = np.linalg.eigh(product(np.eye(len(guess))))
         return values[::-1][:count], vectors[:, ::-1][:, :count]
     rng = np.random.default_rng(seed)
-    start = krylov.random_block(rng, size, block, guess.dtype)
-    start[:, : guess.shape[1]] = guess
+    start = krylov.start_block(guess, count, guess.dtype, rng)
     for _, ritz in zip(steps, krylov.iterate(product, start, rng), strict=False):
         sizes = np.maximum(ritz.values[:count], 1e-8 * abs(ritz.values[0]) + 1e-25)
         if steps.converged((ritz.norms[:count] / sizes).max()):

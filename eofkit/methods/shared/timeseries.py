@@ -53,7 +53,7 @@ def check_n_pca(method: Any) -> None:
         check_count(name, method.n_pca, 1)
 
 
-def reduced(problem: Problem, method: Any, samples: int) -> Factors:
+def leading_eofs(problem: Problem, method: Any, samples: int) -> Factors:
     """The leading EOFs in which a model of `samples` lagged pairs is fitted: ``method.n_pca``."""
     asked = method.n_pca
     if asked is None:
