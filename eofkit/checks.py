@@ -35,6 +35,7 @@ def check_number(
     ends: str = "[]",
     whole: bool = False,
 ) -> None:
+    """Refuse a `value` for which `is_number` is false. `name` opens the message."""
     if is_number(value, low, high, ends=ends, whole=whole):
         return
     if high == math.inf:
@@ -46,23 +47,28 @@ def check_number(
 
 
 def check_count(name: str, value: Any, least: int, most: float = math.inf) -> None:
+    """Refuse anything but a whole number from `least` to `most`."""
     check_number(name, value, least, most, whole=True)
 
 
 def check_probability(name: str, value: Any) -> None:
+    """Refuse anything but a number strictly between 0 and 1."""
     check_number(name, value, 0, 1, ends="()")
 
 
 def check_seed(seed: Any) -> None:
+    """Refuse anything but None or a whole number from 0 up."""
     if seed is not None:
         check_count("seed", seed, 0)
 
 
 def check_switch(name: str, value: Any) -> None:
+    """Refuse anything but True or False."""
     if not isinstance(value, bool | np.bool_):
         raise EofkitError(f"{name} must be True or False, not {value!r}.")
 
 
 def check_choice(kind: str, value: Any, choices: Collection[str | None]) -> None:
+    """Refuse a value that is not among `choices`. `kind` is what the message calls one."""
     if not isinstance(value, str | None) or value not in choices:
         raise unknown(kind, value, choices)

@@ -68,6 +68,7 @@ def ignoring(message: str = "", category: type[Warning] = Warning) -> Iterator[N
 
 
 def listed(names: Iterable[object]) -> str:
+    """The names in quotes and separated by commas, for a message."""
     return ", ".join(repr(name) for name in names)
 
 
@@ -95,7 +96,7 @@ def unreadable(path: Any, cause: object) -> EofkitError:
 
 
 def _is_locked(path: Any) -> bool:
-    """HDF5 holds such a lock for as long as a file is open for writing."""
+    """Whether a program holds a write lock, as HDF5 does while a file is open for writing."""
     try:
         import fcntl
 

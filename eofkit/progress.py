@@ -13,7 +13,10 @@ DELAY = 2.0
 
 
 class Progress:
-    """Use as ``with Progress("Reading", total) as progress: progress.advance()``."""
+    """A context manager that shows a bar once its block has run for `DELAY` seconds.
+
+    Use it as ``with Progress("Reading", total) as progress: progress.advance()``.
+    """
 
     def __init__(self, label: str, total: int | None = None) -> None:
         self._label, self._total = label, total
@@ -23,6 +26,7 @@ class Progress:
         self._lock = threading.Lock()
 
     def advance(self, steps: int = 1) -> None:
+        """Count finished steps. Any thread may call it."""
         with self._lock:
             self._done += steps
             if self._bar is not None:

@@ -13,9 +13,9 @@ from typing import Any
 from eofkit.errors import EofkitError, unknown
 
 _current: dict[str, Any] = {"memory": None, "progress": "auto"}
-_sharers = ContextVar("sharers", default=1)
+_budget_divisor = ContextVar("sharers", default=1)
 
-# Limit, usage and statistics of the container, for cgroups v2 and v1.
+# The folder of a container's memory accounts, and its files of limit and usage: cgroups v2 and v1.
 _CGROUPS = (
     ("/sys/fs/cgroup", "memory.max", "memory.current"),
     ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes"),
@@ -65,23 +65,24 @@ def _parse_memory(size: Any) -> int:
 
 
 def progress_setting() -> bool | str:
+    """The option `progress` of `set_options`."""
     return _current["progress"]
 
 
 def memory_budget() -> int:
     """The bytes that one piece of work may allocate."""
     whole = _current["memory"] or int(0.7 * _recently_available(int(time.monotonic())))
-    return whole // _sharers.get()
+    return whole // _budget_divisor.get()
 
 
 @contextmanager
 def shared_budget(parts: int) -> Iterator[None]:
     """Divide the budget, for work that holds several fields at once."""
-    token = _sharers.set(_sharers.get() * parts)
+    token = _budget_divisor.set(_budget_divisor.get() * parts)
     try:
         yield
     finally:
-        _sharers.reset(token)
+        _budget_divisor.reset(token)
 
 
 def fits_in_memory(size: float, share: float = 1.0) -> bool:
@@ -103,10 +104,12 @@ def require_memory(size: float, what: str) -> None:
 
 @functools.lru_cache(maxsize=1)
 def _recently_available(second: int) -> int:
+    """The available memory, measured once for each `second` of the clock."""
     return available_memory()
 
 
 def available_memory() -> int:
+    """The bytes that this process could allocate, within any limit of its container or job."""
     import psutil
 
     free = psutil.virtual_memory().available
@@ -133,6 +136,7 @@ def _cgroup_folders(root: Path) -> list[Path]:
 
 
 def in_bytes(size: float) -> str:
+    """A size as text for a message, such as "1.5 GB"."""
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
         if size >= scale:
             return f"{size / scale:.1f} {unit}"

@@ -14,7 +14,7 @@ from matplotlib.quiver import Quiver
 
 import eofkit
 from eofkit.plot import maps
-from eofkit.plot.sampling import Curvilinear, Rectilinear
+from eofkit.plot.rasterising import Curvilinear, Rectilinear
 from eofkit.plot.scales import make_scale
 
 ROTATED = {

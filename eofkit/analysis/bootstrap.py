@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from eofkit.analysis.dependence import Dependence, Memory
+from eofkit.analysis.dependence import Autocorrelation, Dependence
 from eofkit.analysis.matching import best_pairs, phases
 from eofkit.linalg.matrix import PER_ROW
 from eofkit.linalg.threads import serial_blas
@@ -30,11 +30,15 @@ _SPARE_CANDIDATES = 3
 
 
 class Interval(NamedTuple):
+    """The two ends of a confidence interval."""
+
     low: np.ndarray
     high: np.ndarray
 
 
 class Intervals(NamedTuple):
+    """What the bootstrap finds for each mode, and the length of the blocks that it used."""
+
     eigenvalues: Interval
     fractions: Interval
     patterns: Interval
@@ -44,7 +48,10 @@ class Intervals(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """`rescaled` holds the groups of columns scaled to variance 1, or None if each cell was."""
+    """How to resample.
+
+    `rescaled` holds the groups of columns scaled to variance 1, or is None if each cell was.
+    """
 
     resamples: int
     confidence: float
@@ -54,7 +61,7 @@ class Plan(NamedTuple):
 
 
 def small_space(problem: Problem, modes: int) -> np.ndarray:
-    """Scores n×r that stand in for the weighted field, where its `modes` leading ones matter."""
+    """The n×r leading scores, which replace the weighted field for its first `modes` modes."""
     leading = problem.leading(min(*problem.anomalies.shape, max(_SMALL_SPACE, 3 * modes)))
     return leading.pcs * np.sqrt(leading.variances)
 
@@ -68,7 +75,9 @@ def bootstrap(
     block = plan.block or _block_length(n, memory)
     weights = problem.weights**2
     eigenvalues = patterns**2 @ weights
-    energies = _energies(problem, patterns**2 * weights / eigenvalues[:, None], plan.rescaled)
+    contributions = _variance_contributions(
+        problem, patterns**2 * weights / eigenvalues[:, None], plan.rescaled
+    )
     sums, congruence, drawn = np.zeros((2, *patterns.shape)), np.zeros(k), []
     for counts, found in _resamples(problem, pcs, scores, block, plan.resamples):
         variances = np.maximum(found**2 @ weights, 1e-12 * eigenvalues)
@@ -76,23 +85,23 @@ def bootstrap(
         congruence += (cosines / np.sqrt(variances * eigenvalues)).sum(0) / plan.resamples
         found -= patterns
         sums += found.sum(0), np.einsum("bkp,bkp->kp", found, found)
-        growth = counts @ energies / energies.sum(0)
+        growth = counts @ contributions / contributions.sum(0)
         if plan.rescaled != ():  # Each resample would have been scaled anew.
             variances, growth = variances / growth[:, 1:], np.ones_like(growth)
         drawn.append([variances, variances / (growth[:, :1] * problem.total_variance)])
     values, fractions = np.concatenate(drawn, axis=1)
-    widening, reach = _allowances(n, block, memory, plan)
+    widening, quantile = _widening_and_quantile(n, block, memory, plan)
     # Removing the mean and the climatology takes more variance than any resample shows.
     removed = plan.time.removed.shape[1]
     lost = removed - 1 + np.clip(memory.total, 1, max(1, (n - removed) / 2))
     regained = (n - 1) / (n - lost) if removed and plan.rescaled == () else np.ones(k)
-    logs = _interval(np.log(eigenvalues), np.log(values), widening * reach)
+    logs = _interval(np.log(eigenvalues), np.log(values), widening * quantile)
     # A record that happens to lack slow variation also hides it from the error, so the truth lies
     # above more often than below. This is Hall's (1992) term for the skewness that the log leaves.
     skewness = (0.75 * memory.total / memory.squares - 1).clip(0) * np.sqrt(8 * memory.squares / n)
     logs[1] += np.minimum(skewness, 1) * np.sqrt(2 * memory.squares / n)
     logits = _interval(
-        _logit(eigenvalues / problem.total_variance), _logit(fractions), widening * reach
+        _logit(eigenvalues / problem.total_variance), _logit(fractions), widening * quantile
     )
     bias = sums[0] / plan.resamples
     errors = np.sqrt(np.maximum(sums[1] - plan.resamples * bias**2, 0) / (plan.resamples - 1))
@@ -112,13 +121,15 @@ def bootstrap(
     )
 
 
-def _block_length(n: int, memory: Memory) -> int:
+def _block_length(n: int, memory: Autocorrelation) -> int:
     """The length of least mean squared error (Politis and White, 2004) for the squared PCs."""
     span = (np.arange(len(memory.terms)) @ memory.terms / memory.squares).max()
     return int(np.clip(np.round((1.5 * n * span**2) ** (1 / 3)), 1, max(1, n // 5)))
 
 
-def _allowances(n: int, block: int, memory: Memory, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+def _widening_and_quantile(
+    n: int, block: int, memory: Autocorrelation, plan: Plan
+) -> tuple[np.ndarray, np.ndarray]:
     """For each eigenvalue, the factor by which blocks understate its error, and the quantile."""
     kept = np.maximum(1 - np.arange(len(memory.terms)) / block, 0) @ memory.terms
     widening = np.sqrt(memory.squares / np.maximum(kept, 1) / (1 - block / n))
@@ -126,7 +137,7 @@ def _allowances(n: int, block: int, memory: Memory, plan: Plan) -> tuple[np.ndar
 
 
 def _quantile(sizes: np.ndarray, n: int, block: int, plan: Plan) -> np.ndarray:
-    """Of Student's t, as the error is uncertain too: from few samples, blocks and resamples."""
+    """The quantile of Student's t for errors that rest on few samples, blocks and resamples."""
     uncertainty = 4 / np.maximum(sizes, 3) + (block - 1) / (1.5 * n) + 1 / (plan.resamples - 1)
     table = np.linspace(0, 1, 201)[1:]  # The function is too slow to call for every cell.
     return np.interp(uncertainty, table, special.stdtrit(1 / table, (1 + plan.confidence) / 2))
@@ -136,15 +147,17 @@ def _logit(fractions: np.ndarray) -> np.ndarray:
     return special.logit(np.clip(fractions, 1e-300, 1 - 1e-12))
 
 
-def _interval(estimate: np.ndarray, resampled: np.ndarray, reach: np.ndarray) -> np.ndarray:
+def _interval(estimate: np.ndarray, resampled: np.ndarray, quantile: np.ndarray) -> np.ndarray:
     bias = resampled.mean(0) - estimate
     # Noise adds a steady amount. Without it, the same error is a larger share of what is left.
     errors = resampled.std(0, ddof=1) * np.exp(np.maximum(bias, 0))
-    return estimate - bias + np.outer([-1, 1], reach * errors)
+    return estimate - bias + np.outer([-1, 1], quantile * errors)
 
 
-def _energies(problem: Problem, shares: np.ndarray, rescaled: Sequence[slice] | None) -> np.ndarray:
-    """n×(1 + k): each row's part in the total variance, and in the scale under each mode."""
+def _variance_contributions(
+    problem: Problem, shares: np.ndarray, rescaled: Sequence[slice] | None
+) -> np.ndarray:
+    """Each row's part in the total variance, and in the scale under each mode: n×(1 + k)."""
     squares = problem.weighted.column_squares()
     if rescaled is not None:
         shares, squares = shares.copy(), squares.copy()
@@ -183,7 +196,7 @@ def _resamples(
 
 
 def _counts(n: int, block: int, rng: np.random.Generator) -> np.ndarray:
-    """Blocks run round the end of the record, so that every row is drawn equally often."""
+    """How often each row is drawn. Blocks wrap round the record, so that all are as likely."""
     starts = rng.integers(n, size=-(-n // block))
     return np.bincount((starts[:, None] + np.arange(block)).ravel()[:n] % n, minlength=n)
 
@@ -191,13 +204,13 @@ def _counts(n: int, block: int, rng: np.random.Generator) -> np.ndarray:
 def _series(
     scores: np.ndarray, counts: np.ndarray, directions: np.ndarray, candidates: int, centred: bool
 ) -> np.ndarray:
-    """n×k: the field's products with these are the resample's patterns, matched and aligned."""
+    """The n×k series whose products with the field are a resample's matched, aligned patterns."""
     n = len(scores)
     scores = scores - counts @ scores / n if centred else scores
     drawn = scores[counts > 0] * np.sqrt(counts[counts > 0, None])
     vectors = np.linalg.eigh(drawn.T @ drawn)[1][:, : -candidates - 1 : -1]
-    likeness = vectors.T @ directions
-    chosen, modes = best_pairs(likeness**2)
-    series = scores @ (vectors[:, chosen] * phases(likeness[chosen, modes]))
+    similarity = vectors.T @ directions
+    chosen, modes = best_pairs(similarity**2)
+    series = scores @ (vectors[:, chosen] * phases(similarity[chosen, modes]))
     sizes = np.sqrt(counts @ series**2 * (n - 1))
     return series * counts[:, None] / np.where(sizes > 0, sizes, 1)

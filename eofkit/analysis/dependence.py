@@ -25,7 +25,7 @@ _STRIP_VALUES = 2**17
 _CLEAR_CYCLE = 1.5
 
 
-class Memory(NamedTuple):
+class Autocorrelation(NamedTuple):
     """The autocorrelations ρ of each of k series, up to the lag at which they fade into noise."""
 
     terms: np.ndarray  # lags×k: each lag's part in Σ|ρ|² within a member, for both its signs.
@@ -38,8 +38,8 @@ class Memory(NamedTuple):
 class Dependence:
     """When each of n rows was sampled. Rows run through time within each member."""
 
-    members: np.ndarray  # From 0.
-    steps: np.ndarray | None  # In whole time steps; None if the samples are not times.
+    members: np.ndarray  # The member of each row, counted from 0.
+    steps: np.ndarray | None  # Each row's time in whole steps; None if the samples are not times.
     seasons: np.ndarray  # Rows with the same number have the same variance.
     dates: np.ndarray  # 2×n: the year, and the place within it. Both are 0 without a calendar.
     removed: np.ndarray  # n×m: orthonormal vectors in time, to which the series are orthogonal.
@@ -64,7 +64,7 @@ class Dependence:
         return indicators / indicators.sum(1, keepdims=True)
 
     def at(self, rows: np.ndarray, removed: np.ndarray | None = None) -> Dependence:
-        """For the rows of this mask, from which other vectors may have been `removed`."""
+        """The model of the rows in this mask, from which other vectors may be `removed`."""
         return Dependence(
             self.members[rows],
             None if self.steps is None else self.steps[rows],
@@ -80,7 +80,7 @@ class Dependence:
         return np.sqrt(np.maximum(relative, 1e-6))[self.season_numbers]
 
     def effective_sizes(self, series: np.ndarray, field: Matrix) -> np.ndarray:
-        """k×p: the samples that the correlation of each real series with each cell is worth.
+        """The k×p effective sample sizes of the correlations of real series with the cells.
 
         They count the mean, as Student's test expects, and are never more than there are.
         """
@@ -94,31 +94,33 @@ class Dependence:
         """
         if self.steps is None:
             return np.ones((series.shape[1], field.shape[1]))
-        n, ring = len(self), Ring.of(self)
+        n, circle = len(self), CircularGrid.of(self)
         series = series * np.sqrt(_ratio(n, (series**2).sum(0)))
-        spectra = ring.transform(series)
+        spectra = circle.transform(series)
         powers = np.abs(spectra) ** 2
 
         def kernel(powers: np.ndarray) -> np.ndarray:
-            """Its sum with a cell's powers is Bartlett's, divided by n."""
-            covariances = fft.irfft(powers, ring.length, axis=1) * ring.lag_weights / n
+            """The weights whose sum with a cell's power spectrum is Bartlett's sum over n."""
+            covariances = fft.irfft(powers, circle.length, axis=1) * circle.lag_weights / n
             if block is None:
                 covariances[1:] = covariances[1:].sum(0) / max(1, len(powers) - 1)
             else:
-                covariances[:] = covariances.mean(0) * np.maximum(1 - ring.lags / block, 0)
+                covariances[:] = covariances.mean(0) * np.maximum(1 - circle.lags / block, 0)
             return fft.rfft(covariances, axis=1).real
 
         # What was removed leaves notches in every spectrum, which are not persistence.
-        white = n / len(powers) - (np.abs(ring.transform(self.removed)) ** 2).sum(2, keepdims=True)
+        white = n / len(powers) - (np.abs(circle.transform(self.removed)) ** 2).sum(
+            2, keepdims=True
+        )
         white *= n / self.freedom
         kernels = kernel(powers)
-        kernels /= (kernel(white) * ring.shares * white).sum()
-        weights = kernels * ring.shares
+        kernels /= (kernel(white) * circle.shares * white).sum()
+        weights = kernels * circle.shares
         variances = (self.season_means @ series**2)[self.season_numbers]
-        vectors = np.hstack([series / n, ring.restore(kernels * spectra)])
+        vectors = np.hstack([series / n, circle.restore(kernels * spectra)])
         own = (weights * powers).sum((0, 1))[:, None]
         work = partial(
-            _inflation, ring, np.concatenate(weights).T, own, vectors.T, variances.T / n,
+            _inflation, circle, np.concatenate(weights).T, own, vectors.T, variances.T / n,
             self._seasonal_lags(series, np.sqrt(variances), block),
         )  # fmt: skip
         return field.by_whole_columns(work).T
@@ -147,20 +149,20 @@ class Dependence:
         is_clear = (scatter > _CLEAR_CYCLE * noise)[:, None]
         return [weights * is_clear for weights in found] if is_clear.any() else []
 
-    def memory(self, series: np.ndarray) -> Memory:
-        """Of n×k real or complex anomalies. Rows that hold NaN are missing."""
+    def memory(self, series: np.ndarray) -> Autocorrelation:
+        """The autocorrelations of n×k real or complex anomalies. Rows with NaN are missing."""
         if self.steps is None:
             ones = np.ones(series.shape[1])
-            return Memory(ones[None], ones, ones, ones)
+            return Autocorrelation(ones[None], ones, ones, ones)
         seen = np.isfinite(series).all(1)
         time, series = self.at(seen), series[seen].astype(np.result_type(series, float))
-        n, ring = len(time), Ring.of(time, padding=1.5)
-        lags = np.arange(max(1, ring.length // 4))[:, None]
-        placed = ring.place(series)
+        n, circle = len(time), CircularGrid.of(time, padding=1.5)
+        lags = np.arange(max(1, circle.length // 4))[:, None]
+        placed = circle.place(series)
         covariances = fft.ifft(np.abs(fft.fft(placed, axis=1)) ** 2, axis=1)[:, : len(lags)]
         covariances = _ratio(covariances, covariances[:, 0].real.sum(0))
         signs, members = np.where(lags > 0, 2, 1), len(placed)
-        weights, bands = n * signs * ring.lag_weights[: len(lags)], min(2, members)
+        weights, bands = n * signs * circle.lag_weights[: len(lags)], min(2, members)
 
         def squared(covariances: np.ndarray) -> np.ndarray:
             departures = np.abs(covariances[1:].sum(0)) ** 2 / max(1, members - 1)
@@ -168,13 +170,13 @@ class Dependence:
 
         # The noise in each lag's term is this share of the whole sum, if it has any pairs.
         noise = bands * signs / n * (lags > 0) * (weights > 0)
-        reach = _reach(squared(covariances), noise)
-        inside = lags <= reach
+        last_lag = _truncation_lag(squared(covariances), noise)
+        inside = lags <= last_lag
         # Removing the mean lowered every covariance by the variance of that mean.
-        width = np.minimum(members * (2 * reach + 1) / n, 0.5) * (reach > 0)
+        width = np.minimum(members * (2 * last_lag + 1) / n, 0.5) * (last_lag > 0)
         total = members * (signs * inside * covariances[0].real).sum(0).clip(0) / (1 - width)
-        lost = total / n * (reach > 0) * min(1, self.removed.shape[1])
-        covariances[0] += lost * members * ring.pairs[: len(lags)] / n
+        lost = total / n * (last_lag > 0) * min(1, self.removed.shape[1])
+        covariances[0] += lost * members * circle.pairs[: len(lags)] / n
         covariances *= inside / (1 + lost)
         shrinkage = 1 + (noise * inside).sum(0)
         terms = weights * np.abs(covariances.sum(0)) ** 2 / members
@@ -182,22 +184,22 @@ class Dependence:
         scatter = ((time.seasonal_deviations(np.abs(series) ** 2) ** 2 - 1) ** 2).mean(0)
         # Chance alone scatters the seasons' variances by two thirds of what is taken off.
         scatter -= 3 * squares * time.season_numbers.max() / n
-        return Memory(terms / shrinkage, squares, total, 1 + np.maximum(scatter, 0))
+        return Autocorrelation(terms / shrinkage, squares, total, 1 + np.maximum(scatter, 0))
 
     def variance_sizes(self, series: np.ndarray) -> np.ndarray:
-        """The samples that the variance of each of n×k anomalies is worth."""
+        """The effective sample size of the variance of each of n×k anomalies."""
         memory, count = self.memory(series), np.isfinite(series).sum(0)
         count = count - max(0, self.removed.shape[1] - 1)
         return np.maximum(count / (memory.squares * memory.seasonality), 1)
 
 
 def independent_parts(series: np.ndarray) -> np.ndarray:
-    """1 for each of n×k series that keeps to one axis, up to 2 for one with no preferred phase."""
+    """The independent real parts of each of n×k series: 1 on one axis, up to 2 in all phases."""
     alignment = _ratio(np.abs(np.nansum(series**2, 0)), np.nansum(np.abs(series) ** 2, 0))
     return 2 / (1 + alignment.astype(float) ** 2)
 
 
-def _reach(terms: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def _truncation_lag(terms: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """For each column, twice the lag up to which its terms stand out most above their noise."""
     whole = terms.sum(0) / (1 + noise.sum())
     lags = np.arange(len(terms))[:, None]
@@ -207,7 +209,7 @@ def _reach(terms: np.ndarray, noise: np.ndarray) -> np.ndarray:
 
 
 def _inflation(
-    ring: Ring,
+    circle: CircularGrid,
     weights: np.ndarray,
     own: np.ndarray,
     vectors: np.ndarray,
@@ -222,7 +224,7 @@ def _inflation(
         strip = block[:, at]
         sizes = np.sqrt(np.einsum("ij,ij->j", strip, strip, dtype=float) / len(strip))
         strip = strip * _ratio(1, sizes).astype(block.dtype)
-        parts = ring.transform(strip).reshape(weights.shape[1], -1).view(block.dtype)
+        parts = circle.transform(strip).reshape(weights.shape[1], -1).view(block.dtype)
         sums = weights @ np.square(parts, out=parts)
         correlations, crossed = np.split(vectors @ strip, 2)
         # A chance correlation makes the spectra alike, and its removal makes them unlike. Either
@@ -235,12 +237,12 @@ def _inflation(
 
 
 def _ratio(above: np.ndarray | float, below: np.ndarray) -> np.ndarray:
-    """With 0 taken as 1 below, as a series that is 0 throughout has no memory."""
+    """The quotient, with 1 for a denominator of 0, as a series of zeros has no memory."""
     return above / np.where(below > 0, below, 1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Ring:
+class CircularGrid:
     """The rows on a circle of even steps for each member, with 0 where there is no sample."""
 
     members: np.ndarray
@@ -248,7 +250,8 @@ class Ring:
     length: int
 
     @classmethod
-    def of(cls, time: Dependence, padding: float = 1) -> Ring:
+    def of(cls, time: Dependence, padding: float = 1) -> CircularGrid:
+        """Lay out the rows of `time`, on a circle `padding` times as long as they need."""
         assert time.steps is not None
         steps, which = np.unique(time.steps, return_inverse=True)
         jumps = np.diff(steps)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eofkit.analysis.dependence import Dependence, Ring
+from eofkit.analysis.dependence import CircularGrid, Dependence
 from eofkit.analysis.surrogates import Surrogates
 from eofkit.errors import EofkitError
 from eofkit.linalg.matrix import Matrix
@@ -42,10 +42,10 @@ class LagModel(NamedTuple):
     def of(cls, time: Dependence, gram: np.ndarray) -> LagModel:
         kinds = 1 - np.eye(len(time), dtype=np.intp)
         if time.steps is not None:
-            ring, seasons = Ring.of(time), time.season_numbers
-            lags = ring.places[:, None] - ring.places
+            circle, seasons = CircularGrid.of(time), time.season_numbers
+            lags = circle.places[:, None] - circle.places
             earlier, lags = np.where(lags > 0, seasons, seasons[:, None]), np.abs(lags)
-            by_season = np.where(lags < _SEASONAL_LAGS, ring.length + earlier * _SEASONAL_LAGS, 0)
+            by_season = np.where(lags < _SEASONAL_LAGS, circle.length + earlier * _SEASONAL_LAGS, 0)
             kinds = 2 * (by_season + lags) + (time.members[:, None] != time.members)
         deviations = time.seasonal_deviations(gram.diagonal()[:, None])
         scales = deviations * deviations.T
@@ -65,14 +65,14 @@ class LagModel(NamedTuple):
 
 
 class Wishart(NamedTuple):
-    """Stands for the Gram matrix of many cells, apart from its mean."""
+    """The distribution that replaces the Gram matrix of many cells, apart from its mean."""
 
-    root: np.ndarray  # Of the scale matrix.
+    root: np.ndarray  # A square root of the scale matrix.
     freedom: float
 
     @classmethod
     def of(cls, covariance: np.ndarray, squares: np.ndarray) -> Wishart:
-        """It has the second and third cumulants of cells with these sums of squares."""
+        """The distribution with the second and third cumulants of cells with these `squares`."""
         values, vectors = np.linalg.eigh(covariance)
         values = values.clip(0) / values.clip(0).sum()
         # The observed sums scatter already, and a Wishart matrix would add that scatter again.
@@ -92,6 +92,7 @@ class Wishart(NamedTuple):
 
 
 def check_size(n: int, p: int) -> None:
+    """Refuse n samples of p cells if they are too many to simulate."""
     if min(n, p) > MOST_ON_SHORT_SIDE:
         raise EofkitError(
             f"The red-noise test takes at most {MOST_ON_SHORT_SIDE:,} samples or at most that many "
@@ -106,7 +107,7 @@ def noise_fractions(
 ) -> np.ndarray:
     """count×modes: the leading fractions of variance of noise that is like the data.
 
-    `pc` is the data's first, n×1, whose frequencies are those that matter most.
+    `pc` is the data's first PC, n×1, whose frequencies are those that matter most.
     """
     n, squares = len(time), problem.weighted.column_squares()
     size = squares.sum() / n

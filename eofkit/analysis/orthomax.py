@@ -17,7 +17,7 @@ from eofkit.linalg.threads import serial_blas
 
 KINDS = ("varimax", "quartimax", "promax")
 
-_TOLERANCE = 1e-12  # Of the gain in the criterion, against its largest possible value.
+_TOLERANCE = 1e-12  # The least gain in the criterion, relative to its largest possible value.
 _STEPS, _ROUNDS = 400, 200
 _MOST_FOR_MOMENTS = 24
 
@@ -59,39 +59,39 @@ def rotation(
     rows = rows[used] / (lengths[used, None] if kaiser else 1)
     shares = shares[used] / shares.sum()
     with serial_blas():
-        turn = _orthomax(rows, shares, 0.0 if kind == "quartimax" else 1.0)
-        return turn @ _promax(rows @ turn, shares, power) if kind == "promax" else turn
+        unitary = _orthomax(rows, shares, 0.0 if kind == "quartimax" else 1.0)
+        return unitary @ _promax(rows @ unitary, shares, power) if kind == "promax" else unitary
 
 
 def _orthomax(rows: np.ndarray, shares: np.ndarray, gamma: float) -> np.ndarray:
-    """Steps to the unitary matrix nearest the gradient, checked by turns in single planes.
+    """The rotation, by steps to the unitary matrix nearest the gradient and Jacobi rotations.
 
     The steps are cheap, but they can overshoot, and they rest at any stationary point: the EOFs
-    of two equal centres of action are the criterion's minimum. The plane turns get past both.
+    of two equal centres of action are the criterion's minimum. Jacobi rotations get past both.
     """
     gradient_at = _gradient(rows, shares, gamma)
     least_gain = _TOLERANCE * (shares @ np.linalg.norm(rows, axis=1) ** 4)
-    turn = np.eye(rows.shape[1], dtype=rows.dtype)
+    unitary = np.eye(rows.shape[1], dtype=rows.dtype)
     for _ in range(_ROUNDS):
-        gradient = gradient_at(turn)
-        value = np.vdot(turn, gradient).real
+        gradient = gradient_at(unitary)
+        value = np.vdot(unitary, gradient).real
         for _ in range(_STEPS):
             trial = nearest_orthonormal(gradient)
             gradient = gradient_at(trial)
             gain = np.vdot(trial, gradient).real - value
             if gain > 0:
-                turn, value = trial, value + gain
+                unitary, value = trial, value + gain
             if gain <= least_gain / 10:
                 break
-        planes, gain = _best_planes(rows @ turn, shares, gamma)
+        planes, gain = _plane_rotations(rows @ unitary, shares, gamma)
         if gain <= least_gain:
-            return turn
-        turn = turn @ planes
+            return unitary
+        unitary = unitary @ planes
     warn(
         f"The rotation of {rows.shape[1]} modes did not converge, so other rotations are about as "
         "simple as this one. Rotate fewer modes."
     )
-    return turn
+    return unitary
 
 
 def _gradient(
@@ -100,15 +100,15 @@ def _gradient(
     """R ↦ a quarter of the criterion's gradient, whose inner product with R is the criterion."""
     p, k = rows.shape
 
-    def from_rows(turn: np.ndarray) -> np.ndarray:
-        turned = rows @ turn
-        squares = (turned * turned.conj()).real
+    def from_rows(unitary: np.ndarray) -> np.ndarray:
+        rotated = rows @ unitary
+        squares = (rotated * rotated.conj()).real
         squares -= gamma * (shares @ squares)
-        return weighted @ (turned * squares)
+        return weighted @ (rotated * squares)
 
-    def from_moments(turn: np.ndarray) -> np.ndarray:
-        pairs = (turn.conj()[:, None] * turn).reshape(k * k, k)
-        return ((moments @ pairs).reshape(k, k, k) * turn).sum(1)
+    def from_moments(unitary: np.ndarray) -> np.ndarray:
+        pairs = (unitary.conj()[:, None] * unitary).reshape(k * k, k)
+        return ((moments @ pairs).reshape(k, k, k) * unitary).sum(1)
 
     weighted = rows.conj().T * shares
     if k > _MOST_FOR_MOMENTS or k**3 > 4 * p:
@@ -124,18 +124,20 @@ def _gradient(
     return from_moments
 
 
-def _best_planes(turned: np.ndarray, shares: np.ndarray, gamma: float) -> tuple[np.ndarray, float]:
-    """The best turns of disjoint pairs of columns, as one matrix, and the largest gain.
+def _plane_rotations(
+    rotated: np.ndarray, shares: np.ndarray, gamma: float
+) -> tuple[np.ndarray, float]:
+    """The best rotations of disjoint pairs of columns, as one matrix, and the largest gain.
 
-    For columns x and y, let v = (|x|² − |y|², 2 Re x̄y, 2 Im x̄y). A turn makes |x|² − |y|² into
+    For columns x and y, let v = (|x|² − |y|², 2 Re x̄y, 2 Im x̄y). A rotation turns |x|² − |y|² to
     u·v for a unit vector u, so the best u is the leading eigenvector of v's moment matrix.
     """
-    k = turned.shape[1]
-    squares, weighted = np.abs(turned) ** 2, turned.conj() * shares[:, None]
-    second = weighted.T @ turned
+    k = rotated.shape[1]
+    squares, weighted = np.abs(rotated) ** 2, rotated.conj() * shares[:, None]
+    second = weighted.T @ rotated
     even = (squares.T * shares) @ squares
-    odd = (weighted * squares).T @ turned
-    twice = (weighted * turned.conj()).T @ turned**2
+    odd = (weighted * squares).T @ rotated
+    twice = (weighted * rotated.conj()).T @ rotated**2
     i, j = np.triu_indices(k, 1)
     mixed, pure = 2 * (odd[i, j] - odd[j, i].conj()), 2 * twice[i, j]
     moments = np.array([
@@ -148,14 +150,14 @@ def _best_planes(turned: np.ndarray, shares: np.ndarray, gamma: float) -> tuple[
     moments -= gamma * means[:, :, None] * means[:, None]
     values, vectors = np.linalg.eigh(moments)
     gains = (values[:, -1] - moments[:, 0, 0]) / 2
-    planes, free = np.eye(k, dtype=turned.dtype), np.ones(k, bool)
+    planes, free = np.eye(k, dtype=rotated.dtype), np.ones(k, bool)
     for pair in np.argsort(-gains)[: np.count_nonzero(gains > 1e-3 * abs(gains.max()))]:
         both = [i[pair], j[pair]]
         if free[both].all():
             free[both] = False
             u = vectors[pair, :, -1] * np.copysign(1, vectors[pair, 0, -1])
             cos = np.sqrt((1 + u[0]) / 2)
-            sin = (u[1] - 1j * u[2] if np.iscomplexobj(turned) else u[1]) / (2 * cos)
+            sin = (u[1] - 1j * u[2] if np.iscomplexobj(rotated) else u[1]) / (2 * cos)
             planes[np.ix_(both, both)] = [[cos, -np.conj(sin)], [sin, cos]]
     return planes, float(gains.max())
 

@@ -16,14 +16,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
-from eofkit.analysis.dependence import Dependence, Ring
+from eofkit.analysis.dependence import CircularGrid, Dependence
 
 # Few years leave few phases to draw. That costs power, but monthly data need their years most.
 _FEWEST_YEARS, _FEWEST_YEARS_OF_DAYS = 8, 20
 _LEAST_FILLED = 0.9
 _SAMPLED_SERIES = 16
 _SLOW_WAVES, _MOST_SLOW_WAVES = 24, 384
-_TURNS = np.exp(2j * np.pi * np.arange(256) / 256).astype(np.complex64)
+_UNIT_ROOTS = np.exp(2j * np.pi * np.arange(256) / 256).astype(np.complex64)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,6 +35,7 @@ class Cycles:
 
     @classmethod
     def of(cls, time: Dependence) -> Cycles:
+        """Lay the rows out by years if there are enough whole ones, and else by steps."""
         n, (years, places) = len(time), time.dates
         zeros = np.zeros(n, int)
         if time.steps is None:  # The order of a table means nothing, even if it is sorted.
@@ -64,9 +65,9 @@ class Cycles:
 
     def phases(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """members×frequencies×count: random factors of size 1."""
-        turns = rng.integers(256, size=(self.shape[0], len(self.shares), count), dtype=np.uint8)
-        turns[:, self.shares == 1] &= 128
-        return _TURNS[turns]
+        angles = rng.integers(256, size=(self.shape[0], len(self.shares), count), dtype=np.uint8)
+        angles[:, self.shares == 1] &= 128
+        return _UNIT_ROOTS[angles]
 
     def restore(self, spectra: np.ndarray) -> np.ndarray:
         """The inverse of `transform`."""
@@ -87,6 +88,7 @@ class Surrogates(NamedTuple):
 
     @classmethod
     def of(cls, time: Dependence, series: np.ndarray) -> Surrogates:
+        """Prepare surrogates of n×k real `series` whose rows were sampled at `time`."""
         cycles, series = Cycles.of(time), series.astype(np.float32)
         deviations = np.ones((len(time), 1), "f4")
         if cycles.shape[2] == 1 and len(time.season_means) > 1:
@@ -98,11 +100,11 @@ class Surrogates(NamedTuple):
         return cls(cycles, spectra, deviations, outer.astype("f4"), inner.astype("f4"))
 
     def apart(self, rng: np.random.Generator) -> np.ndarray:
-        """n×k: each series with phases of its own."""
+        """One n×k draw, in which each series has phases of its own."""
         return self._with(self.cycles.phases(self.spectra.shape[-1], rng)[:, :, None, None])[:, 0]
 
     def together(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """count×n×k: in each draw, all series with the same phases."""
+        """`count` n×k draws, in each of which all series have the same phases."""
         return self._with(self.cycles.phases(count, rng)[:, :, None, :, None]).swapaxes(0, 1)
 
     def _with(self, phases: np.ndarray) -> np.ndarray:
@@ -114,7 +116,7 @@ class Surrogates(NamedTuple):
 
 
 def _seasonal_deviations(time: Dependence, series: np.ndarray) -> np.ndarray:
-    """Each series' own, as far as they differ by more than chance from those of all together.
+    """Each series' seasonal deviations, shrunk to the pooled ones as far as chance explains.
 
     Dividing by noise would spread the spectrum.
     """
@@ -130,7 +132,7 @@ def _seasonal_deviations(time: Dependence, series: np.ndarray) -> np.ndarray:
 
 
 def _drift(time: Dependence, cycles: Cycles, series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Orthonormal waves W and a matrix C, such that I + W C Wᵀ parts the ends of surrogates.
+    """Orthonormal waves W and a matrix C, such that I + W C Wᵀ unjoins a surrogate's ends.
 
     It does so for the mixture of AR(1) processes that best gives the slow variance of `series`.
     """
@@ -139,12 +141,12 @@ def _drift(time: Dependence, cycles: Cycles, series: np.ndarray) -> tuple[np.nda
     waves = _slow_waves(time)
     if not waves.size:
         return waves, np.zeros((0, 0))
-    ring = Ring.of(time, padding=2)
-    spectra = np.concatenate(ring.transform(waves))
-    scales = ring.length / 2 * 3.0 ** -np.arange(5)
-    powers = fft.rfft(np.exp(-ring.lags / scales), axis=0).real * ring.shares
+    circle = CircularGrid.of(time, padding=2)
+    spectra = np.concatenate(circle.transform(waves))
+    scales = circle.length / 2 * 3.0 ** -np.arange(5)
+    powers = fft.rfft(np.exp(-circle.lags / scales), axis=0).real * circle.shares
     covariances = [
-        ((spectra.conj().T * np.tile(power, ring.member_count)) @ spectra).real
+        ((spectra.conj().T * np.tile(power, circle.member_count)) @ spectra).real
         for power in powers.T
     ]
     parts = np.array([np.eye(waves.shape[1]), *covariances])

@@ -2,7 +2,7 @@
 
 Holding out times alone always favours more modes. Here the modes of half the cells, fitted without
 a block of times, give that block's PCs, and those must predict the other half of the cells. The
-times next to the block are left out of the fit too, as far as the field remembers them (Racine,
+times next to the block are left out of the fit too, as far as they are autocorrelated (Racine,
 2000).
 """
 

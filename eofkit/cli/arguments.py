@@ -1,4 +1,4 @@
-"""Flags that several commands share. Those that prepare data come from `Options` itself."""
+"""Flags that several commands share. The flags that prepare data are made from `Options`."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from eofkit.prepare.options import Options
 
 
 def add_files(parser: argparse.ArgumentParser) -> None:
+    """Add the input files, and the flag for a file with their grid."""
     parser.add_argument(
         "files", nargs="+", metavar="FILE", help="NetCDF or GRIB files, globs, or a Zarr store"
     )
@@ -30,6 +31,7 @@ def add_files(parser: argparse.ArgumentParser) -> None:
 
 
 def open_files(arguments: argparse.Namespace) -> xr.Dataset:
+    """Open the files that the arguments of `add_files` name."""
     return open_dataset(arguments.files, grid=arguments.grid)
 
 
@@ -45,11 +47,12 @@ def add_options(parser: argparse.ArgumentParser, only: Sequence[str] | None = No
 
 
 def count(text: str) -> int | float | str:
+    """Parse the value of --modes: a count, a share of the variance, or "all"."""
     return text if text == "all" else int(text) if text.lstrip("-").isdigit() else float(text)
 
 
 def add_fit_arguments(parser: argparse.ArgumentParser, modes: str) -> None:
-    """The outputs and every option of `eofkit.fit`. `modes` is the help for their number."""
+    """Add the outputs and every option of `eofkit.fit`. `modes` is the help for --modes."""
     parser.add_argument("--modes", dest="n_modes", type=count, metavar="N", help=modes)
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="save the result (.nc) or its PCs (.csv)"
@@ -97,7 +100,7 @@ def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
 def check_outputs(arguments: argparse.Namespace, kind: Kind | None = None) -> None:
     """Refuse, before any work, outputs that cannot be written or would replace something else.
 
-    `kind` is that of the main output, unless it is a result.
+    `kind` is the kind of the main output. By default it is a result, or a table of PCs.
     """
     outputs = []
     if arguments.output is not None:
@@ -120,6 +123,7 @@ def check_outputs(arguments: argparse.Namespace, kind: Kind | None = None) -> No
 
 
 def write_outputs(result: Any, arguments: argparse.Namespace) -> None:
+    """Print the result, and write the file and the figure that were asked for."""
     print(result, flush=True)
     if arguments.output:
         result.save(arguments.output, overwrite=arguments.overwrite)

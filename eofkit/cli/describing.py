@@ -40,7 +40,7 @@ def describe(dataset: xr.Dataset, **given: Any) -> Iterator[str]:
 
 
 def _facts(dataset: xr.Dataset, options: Options) -> Iterator[tuple[str, str]]:
-    """Each reading, with the evidence that it rests on."""
+    """The pairs of a topic and what was found about it, with the evidence, for one field."""
     read = interpreted(dataset, options)
     yield from _times(read.samples)
     yield from _geography(read.fields[0])

@@ -51,6 +51,7 @@ def _summary(before: xr.DataArray, after: xr.DataArray) -> str:
 
 
 def _writable(dataset: xr.Dataset) -> xr.Dataset:
+    """A copy of the dataset whose encodings of missing values xarray can write."""
     dataset = dataset.copy()
     for name, variable in dataset.variables.items():
         encoding = variable.encoding

@@ -18,6 +18,7 @@ from eofkit.settings import set_options
 
 
 def run(command: str, summary: str, words: Sequence[str]) -> int:
+    """Run a command on the `words` that follow its name, and return the exit status."""
     module = importlib.import_module(f"eofkit.cli.{command}")
     parser = argparse.ArgumentParser(prog=f"eofkit {command}", description=summary.capitalize())
     module.add_arguments(parser)

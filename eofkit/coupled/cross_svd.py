@@ -43,7 +43,7 @@ class CrossSVD(NamedTuple):
     scores: Pair  # X P and Y Q
     total: float  # The sum of all squared singular values, kept or not.
     route: str
-    stand_ins: tuple[Operand, ...]  # With the same X Xᴴ and Y Yᴴ, and often far narrower.
+    stand_ins: tuple[Operand, ...]  # Matrices with the same X Xᴴ and Y Yᴴ, often far narrower.
 
 
 def cross_svd(
@@ -90,7 +90,7 @@ def _solve(
     compacts = solver != "randomized" and 4 * min(x.shape[1], y.shape[1]) > n
     sides, compact, leading = [], [], []
     for side in (x, y):
-        root, bound = _root(side) if compacts and _has_small_gram(side) else (side, 0.0)
+        root, bound = _gram_root(side) if compacts and _has_small_gram(side) else (side, 0.0)
         sides.append(side.in_double() if root is side else side)
         compact.append(root)
         leading.append(bound if np.finfo(side.dtype).bits == 32 else 0.0)
@@ -136,7 +136,7 @@ def _has_small_gram(matrix: Operand) -> bool:
     return matrix.gram_side == 0 and n < p and fits_in_memory(size, 0.4)
 
 
-def _root(matrix: Operand) -> tuple[Matrix, float]:
+def _gram_root(matrix: Operand) -> tuple[Matrix, float]:
     """F with F Fᴴ = X Xᴴ, by pivoted Cholesky, and a bound on the largest eigenvalue of that."""
     from scipy.linalg import get_lapack_funcs
 
@@ -148,7 +148,7 @@ def _root(matrix: Operand) -> tuple[Matrix, float]:
     return as_matrix(np.tril(lower[:, :rank])[np.argsort(pivots)]), bound
 
 
-def _across(x: Operand, y: Operand, block: np.ndarray) -> np.ndarray:
+def _cross_product(x: Operand, y: Operand, block: np.ndarray) -> np.ndarray:
     """Yᴴ X · block."""
     return y.tdot(x.dot(block).conj()).conj()
 
@@ -174,7 +174,7 @@ def _leading(
 
 def _iterate(narrow: Operand, wide: Operand, count: int, seed: int | None) -> Pair:
     def product(basis: np.ndarray) -> np.ndarray:
-        return _across(wide, narrow, _across(narrow, wide, basis))
+        return _cross_product(wide, narrow, _cross_product(narrow, wide, basis))
 
     guess = np.empty((narrow.shape[1], 0), np.result_type(narrow.dtype, wide.dtype))
     with Iteration("coupled modes", _MOST_STEPS, _RESIDUAL) as steps:
@@ -188,9 +188,9 @@ def _refined(x: Operand, y: Operand, guess: np.ndarray) -> tuple[np.ndarray, Pai
     """Triplets from a guess of X's scores, by a Rayleigh-Ritz step on the data themselves."""
     right = np.linalg.qr(y.tdot(guess.conj()).conj())[0]
     scores = y.dot(right)
-    left, values, turn = np.linalg.svd(x.tdot(scores.conj()).conj(), full_matrices=False)
-    turn = turn.conj().T
-    return values, (left, right @ turn), (x.dot(left), scores @ turn)
+    left, values, rotation = np.linalg.svd(x.tdot(scores.conj()).conj(), full_matrices=False)
+    rotation = rotation.conj().T
+    return values, (left, right @ rotation), (x.dot(left), scores @ rotation)
 
 
 def squared_norm(x: Operand, y: Operand) -> float:

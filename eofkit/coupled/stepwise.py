@@ -47,12 +47,16 @@ class Test:
     def of(
         cls, features: Sequence[np.ndarray], time: Dependence, modes: int, block: int | None
     ) -> Test:
-        """`features` holds each field's whitened PCs, which are uncorrelated, strongest first."""
+        """The test of `features`: each field's whitened PCs, uncorrelated and strongest first."""
         sizes = [np.linalg.norm(own, axis=0) for own in features]
-        turns = [np.linalg.qr(own[:, :modes], "complete")[0] for own in joint_modes(features)[1]]
+        rotations = [
+            np.linalg.qr(own[:, :modes], "complete")[0] for own in joint_modes(features)[1]
+        ]
         root = np.sqrt(len(time) - 1)
         series = [own / size for own, size in zip(features, sizes, strict=True)]
-        loadings = [size[:, None] * turn / root for size, turn in zip(sizes, turns, strict=True)]
+        loadings = [
+            size[:, None] * rotation / root for size, rotation in zip(sizes, rotations, strict=True)
+        ]
         return cls(series, loadings, time, modes, block)
 
     def observed(self) -> np.ndarray:
@@ -61,7 +65,7 @@ class Test:
         return np.array([self._leading(products, mode) for mode in range(self.modes)])
 
     def chance(self, count: int, seed: int | None, least: np.ndarray | None = None) -> np.ndarray:
-        """count×modes: the same for surrogates.
+        """The count×modes singular values of surrogates: the null distribution of `observed`.
 
         Given the observed values of some leading modes as `least`, only what their p-values need is
         exact: other values are upper bounds, and infinite after a mode that chance usually reaches.
@@ -90,14 +94,14 @@ class Test:
                 progress.advance(len(rows))
 
         with serial_blas(), Progress("Testing", count) as progress:
-            draws = self._draws
+            draws = self._samplers
             in_shares(work, starts)
         return found
 
     def tail_p_values(self, count: int, modes: int) -> np.ndarray:
-        """Those of the leading `modes`, continued past all surrogates by an exponential tail.
+        """The leading modes' p-values, continued past all surrogates by an exponential tail.
 
-        It is fitted to the squares of the largest fifth, whose true tail is no heavier.
+        The tail is fitted to the squares of the largest fifth, whose true tail is no heavier.
         """
         observed = self.observed()[:modes]
         chance = self.chance(count, 0, observed)
@@ -108,10 +112,10 @@ class Test:
         return np.maximum.accumulate(p_values(observed, chance) * tails)
 
     @cached_property
-    def _draws(self) -> list[Callable]:
-        return [self._drawing(field) for field in range(1, len(self.series))]
+    def _samplers(self) -> list[Callable]:
+        return [self._sampler(field) for field in range(1, len(self.series))]
 
-    def _drawing(self, field: int) -> Callable:
+    def _sampler(self, field: int) -> Callable:
         """A function that draws series and loadings, which keep the field's covariance."""
         series, loadings = self.series[field], self.loadings[field]
         sizes = np.linalg.norm(loadings, axis=1)
@@ -154,7 +158,7 @@ class Test:
 
 
 def p_values(observed: np.ndarray, chance: np.ndarray) -> np.ndarray:
-    """A mode is never more significant than one before it."""
+    """Each mode's p-value among the surrogates' values, and never below an earlier mode's."""
     return np.maximum.accumulate((1 + (chance >= observed * _TIE).sum(0)) / (1 + len(chance)))
 
 

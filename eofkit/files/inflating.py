@@ -25,7 +25,7 @@ _SMALLEST_CHUNK = 2**13
 class _Storage(NamedTuple):
     dtype: np.dtype
     shuffled: bool
-    places: dict[tuple[int, ...], tuple[int, int]]  # A chunk's first element: its offset and size.
+    places: dict[tuple[int, ...], tuple[int, int]]  # The offset and size of each chunk, by corner.
 
 
 def inflating(path: Path, name: str, raw: xr.Variable) -> xr.Variable:
@@ -39,6 +39,8 @@ def inflating(path: Path, name: str, raw: xr.Variable) -> xr.Variable:
 
 
 class _Inflated:
+    """Reads the values of one deflated variable, chunk by chunk."""
+
     def __init__(self, path: Path, name: str, raw: xr.Variable) -> None:
         self.path, self.name, self.raw = path, name, raw
         self.shape, self.dtype = raw.shape, raw.dtype
@@ -124,7 +126,7 @@ class _Inflated:
 
 
 def _pieces(wanted: range, size: int) -> Any:
-    """For each chunk touched along an axis: its start, what to take, and where that goes."""
+    """Yield, for each chunk that an axis touches, its start, the part to take and its place."""
     done = 0
     while done < len(wanted):
         start = wanted[done] // size * size

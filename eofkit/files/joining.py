@@ -23,6 +23,7 @@ from eofkit.grid.validity import PACKING, Validity, stated, unpacked
 
 
 def join(files: dict[Path, xr.Dataset]) -> xr.Dataset:
+    """One Dataset of all files: those with the same fields along time, and then side by side."""
     groups: dict[frozenset[Hashable], dict[Path, xr.Dataset]] = {}
     for path, dataset in files.items():
         groups.setdefault(frozenset(candidates(dataset)), {})[path] = dataset
@@ -97,7 +98,7 @@ def _along_time(names: list[Hashable], files: dict[Path, xr.Dataset]) -> xr.Data
 
 
 def _as_one_version(dataset: xr.Dataset) -> xr.Dataset:
-    """Only the file with ERA5's latest months has the dimension ``expver``."""
+    """The dataset without ``expver``, which only the file with ERA5's latest months has."""
     merged = {k: merged_versions(v, dataset) for k, v in dataset.data_vars.variables.items()}
     if any(EXPVER in variable.dims for variable in merged.values()):
         return dataset
@@ -131,7 +132,7 @@ def _concatenated(parts: list[xr.Variable], time: Hashable) -> xr.Variable:
 
 
 def _each_masked(parts: list[xr.Variable], validities: list[Validity]) -> list[xr.Variable]:
-    """With the flags of each file as NaN, and one valid range that holds those of all."""
+    """The parts with each file's flags as NaN, and with one valid range that covers them all."""
     low, high = min(v.low for v in validities), max(v.high for v in validities)
     masked = []
     for part, validity in zip(parts, validities, strict=True):
@@ -163,6 +164,7 @@ def _start(dataset: xr.Dataset, names: list[Hashable], time: Hashable) -> float:
 
 
 def _difference(first: xr.Dataset, other: xr.Dataset, names: list[Hashable], time: Hashable) -> str:
+    """Why two files cannot be joined along `time`, or "" if they can."""
     for name in names:
         ours, theirs = first.variables[name], other.variables[name]
         sizes = [
@@ -205,7 +207,7 @@ def _same_grid(
         return True
     if dict(pair[0].sizes) != dict(pair[1].sizes) or pair[0].ndim < 2:
         return False
-    if pair[0].ndim < ours.ndim:  # It is stated for each time, and a fit allows it the same play.
+    if pair[0].ndim < ours.ndim:  # It is stated for each time, and a fit allows it to vary as much.
         return not moves(xr.Variable.concat(pair, "_file"), ["_file"])
     # NEMO writes 0 or −1 in the blocks of land that it leaves out, which differ between runs.
     blocks = np.isin(pair[0], (0, -1)) | np.isin(pair[1].transpose(*pair[0].dims), (0, -1))

@@ -15,7 +15,7 @@ import xarray as xr
 from eofkit.errors import EofkitError, ignoring, unreadable
 from eofkit.files.inflating import inflating
 from eofkit.grid.axes import attribute
-from eofkit.grid.calendars import dates_beside, decode_times, is_encoded_time
+from eofkit.grid.calendars import dates_from_variables, decode_times, is_encoded_time
 from eofkit.grid.chunks import aligned_chunks
 from eofkit.grid.xarray_internals import decode_variables
 
@@ -23,7 +23,7 @@ _GRIB_SUFFIXES = (".grib", ".grb", ".grib1", ".grb1", ".grib2", ".grb2")
 
 
 def open_single(path: Path, *, inflate: bool) -> xr.Dataset:
-    """Fields become dask arrays. With `inflate`, compressed ones are read on all cores.
+    """Open a file with its fields as dask arrays. `inflate` decompresses them on all cores.
 
     The result has no indexes yet: building them for each of many files would double the time.
     """
@@ -37,7 +37,7 @@ def open_single(path: Path, *, inflate: bool) -> xr.Dataset:
         variables, attrs, named = decode_variables(variables, raw.attrs)
         names = [name for name in variables if name in named or name in raw.coords]
         variables |= _dates(variables, names)
-        dates = dates_beside(variables, names, attrs)
+        dates = dates_from_variables(variables, names, attrs)
         variables |= dates
         for variable in variables.values():  # Not every reader says where a variable is from.
             variable.encoding.setdefault("source", str(path))
@@ -55,7 +55,7 @@ def open_single(path: Path, *, inflate: bool) -> xr.Dataset:
 
 
 def _with_distinct_dims(variable: xr.Variable) -> xr.Variable:
-    """NetCDF lets a matrix have one dimension twice, as GEOS's ``anchor`` has; xarray does not."""
+    """Rename a dimension that occurs twice, as in GEOS's ``anchor``, which xarray forbids."""
     dims = variable.dims
     if len(set(dims)) < len(dims):
         variable.dims = [f"{dim}_{i}" if dim in dims[:i] else dim for i, dim in enumerate(dims)]
@@ -160,7 +160,7 @@ def _chunked(path: Path, name: Hashable, variable: xr.Variable) -> xr.Variable:
 
 
 def _version(path: Path) -> object:
-    """Changes with the content, so that a cluster never serves chunks of an older file."""
+    """A token that changes with the content, so that a cluster never serves stale chunks."""
     if path.is_dir():
         import uuid
 
@@ -169,7 +169,7 @@ def _version(path: Path) -> object:
 
 
 class _Reader:
-    """Names the file when reading fails, which the netCDF library does not."""
+    """Reads for dask, and names the file when that fails, as the netCDF library does not."""
 
     def __init__(self, path: Path, variable: xr.Variable) -> None:
         self.path, self.variable = path, variable
@@ -185,7 +185,7 @@ class _Reader:
             raise unreadable(self.path, error) from error
 
     def _require_unchanged(self) -> None:
-        """Another file's values would not fit the labels that were read from this one."""
+        """Refuse a replaced file, whose values would not fit the labels that were read before."""
         # The workers of a cluster may have copies of their own, with other dates.
         if self.version and self.machine == platform.node() and self.path.exists():
             if _version(self.path) != self.version:

@@ -30,24 +30,28 @@ class Areas(NamedTuple):
     evidence: str = ""
 
     def on(self, grid: xr.DataArray) -> np.ndarray:
+        """The areas broadcast to the shape of `grid`."""
         return np.asarray(self.values.set_dims(dict(grid.sizes)).values, float)
 
 
 def equal(reason: str, evidence: str = "") -> Areas:
+    """The same area for every cell. `reason` goes into the name of the rule."""
     return Areas(xr.Variable((), 1.0), f"equal ({reason})", evidence)
 
 
 def cosine_areas(field: Input) -> Areas:
+    """Areas in proportion to cos(latitude), as ``weights="coslat"`` asks."""
     geography = field.geography
     if geography.lat is None:
         raise _no_geography(field, geography.doubt or 'weights="coslat" needs one')
-    _refuse_loose_faces(field)
+    _refuse_unplaced_faces(field)
     cosines = np.cos(np.radians(geography.lat.values)) * (np.abs(geography.lat.values) < 90)
     values = geography.lat.copy(data=cosines)
     return Areas(values * _counted_once(geography), "cos(latitude)")
 
 
 def true_areas(field: Input) -> Areas:
+    """The areas that the dataset states, or else those that its geometry gives."""
     found = _from_measure(field) or _from_geometry(field)
     once = _counted_once(field.geography)
     return found if once.values.all() else found._replace(values=found.values * once)
@@ -87,12 +91,12 @@ def _from_measure(field: Input) -> Areas | None:
             continue
         if str(key).lower() != "area" or attribute(variable, "standard_name") == "cell_area":
             return found._replace(evidence="its name is that of cell areas")
-        if evidence := _bears_out(field, found, attribute(variable, "units")):
+        if evidence := _evidence_of_areas(field, found, attribute(variable, "units")):
             return found._replace(evidence=evidence)
     return None
 
 
-def _bears_out(field: Input, claimed: Areas, units: str) -> str:
+def _evidence_of_areas(field: Input, claimed: Areas, units: str) -> str:
     """Why a variable that is merely called "area" holds the cells' areas, or "" if it does not."""
     try:
         computed = _from_geometry(field)
@@ -128,7 +132,7 @@ def _from_geometry(field: Input) -> Areas:
         found = _without_map(field)
         if geography.lon is None:
             return found
-    _refuse_loose_faces(field)
+    _refuse_unplaced_faces(field)
     if evidence := _stations(field, geography.dims[0]):
         return equal("no map", evidence)
     return _rectilinear(dataset, grid, geography)
@@ -155,19 +159,21 @@ def _stations(field: Input, dim: Hashable) -> str:
 
 
 def _without_map(field: Input) -> Areas:
-    """Equal weights on a map or a mesh would be silently wrong, so they need evidence."""
+    """Equal areas for a field without coordinates, given evidence that it is no map or mesh."""
     grid, doubt = field.grid, field.geography.doubt
     sized = [dim for dim in grid.dims if grid.sizes[dim] > 1]
     stations = {dim: _stations(field, dim) for dim in sized}
-    loose = [d for d in sized if dim_role(grid, d) not in _NOT_MAP_AXES and not stations[d]]
-    if not loose:
+    unexplained = [d for d in sized if dim_role(grid, d) not in _NOT_MAP_AXES and not stations[d]]
+    if not unexplained:
         return equal("no map", next(filter(None, stations.values()), "it has no horizontal axis"))
     mapping = coordinates(grid).get(attribute(field.array, "grid_mapping"))
     if mapping is not None and attribute(mapping, "grid_mapping_name") == "healpix":
         return equal("HEALPix", "the grid mapping")
-    (dim, *more), labels = loose, coordinates(grid).get(loose[0])
-    if doubt or more or "latitude" in map(role, loose):
-        raise _no_geography(field, doubt or f"its dimensions {listed(loose)} look like a map's")
+    (dim, *more), labels = unexplained, coordinates(grid).get(unexplained[0])
+    if doubt or more or "latitude" in map(role, unexplained):
+        raise _no_geography(
+            field, doubt or f"its dimensions {listed(unexplained)} look like a map's"
+        )
     is_gathered = labels is not None and "compress" in labels.attrs
     if dim_role(grid, dim) != "mesh" and "mesh" not in field.array.attrs and not is_gathered:
         if _COLUMNS.fullmatch(str(dim)):
@@ -179,8 +185,8 @@ def _without_map(field: Input) -> Areas:
     raise _no_geography(field, f"its {grid.sizes[dim]:,} points along {dim} may be a model's mesh")
 
 
-def _refuse_loose_faces(field: Input) -> None:
-    """The faces of a cubed sphere come with dummy axes, which place one face only."""
+def _refuse_unplaced_faces(field: Input) -> None:
+    """Refuse a cubed sphere with dummy axes, which give the places of one face only."""
     for dim in set(field.grid.dims) - set(field.geography.dims):
         if field.grid.sizes[dim] > 1 and role(dim) == "mesh":
             names = listed(filter(None, field.geography.names))
@@ -249,7 +255,7 @@ def _of_gathered(field: Input) -> Areas | None:
 
 
 def _from_ugrid_nodes(field: Input) -> Areas | None:
-    """Each face shares its area among its nodes."""
+    """The areas of a UGRID mesh's nodes, among which each face shares its own."""
     on_nodes = attribute(field.array, "location") == "node"
     mesh = ugrid(field.dataset, field.array) if on_nodes else None
     if mesh is None or (axis := next(iter(mesh.node_axes.values()))).dims[0] not in field.grid.dims:
@@ -276,7 +282,7 @@ def _rectilinear(dataset: xr.Dataset, grid: xr.DataArray, geography: Geography) 
             widths, source = sphere.longitude_widths(lon.values), "coordinates"
         else:
             spans = np.radians(sphere.degrees_apart(edges[:, 0], edges[:, 1]))
-            widths, source = spans * sphere.first_visits(lon.values), "bounds"
+            widths, source = spans * sphere.first_occurrences(lon.values), "bounds"
         values = np.multiply.outer(values, widths)
         sources.add(source)
     rule = f"area, from the {' and '.join(sorted(sources))}"
@@ -284,9 +290,9 @@ def _rectilinear(dataset: xr.Dataset, grid: xr.DataArray, geography: Geography) 
 
 
 def _counted_once(geography: Geography) -> xr.Variable:
-    """False for columns that repeat others, to close the circle."""
+    """A mask that is False for columns which repeat others to close the circle."""
     if geography.lon is not None and geography.is_rectilinear:
-        return xr.Variable(geography.lon.dims, sphere.first_visits(geography.lon.values))
+        return xr.Variable(geography.lon.dims, sphere.first_occurrences(geography.lon.values))
     if geography.lat is not None and geography.lon is not None and geography.lat.ndim == 2:
         sizes = dict(geography.lat.sizes)
         return xr.Variable(sizes, ~sphere.halo(*geography.points(sizes)))

@@ -92,7 +92,10 @@ def _role_by_name(name: str) -> str | None:
 
 
 def role(name: Hashable, variable: xr.Variable | None = None) -> str | None:
-    """One of the keys of `_NAMES` or `_BY_NAME_PATTERN`, or None."""
+    """What a variable is, such as "latitude" or "time", or None if that is unknown.
+
+    The roles are the keys of `_NAMES` and `_BY_NAME_PATTERN`.
+    """
     return role_and_evidence(name, variable)[0]
 
 
@@ -146,12 +149,14 @@ def coordinates(array: xr.DataArray | xr.Dataset) -> Any:
 
 
 def holds_dates(variable: xr.Variable) -> bool:
+    """Whether the values are decoded dates, of numpy or of cftime."""
     if variable.dtype.kind != "O" or variable.ndim > 2 or not variable.size:
         return variable.dtype.kind == "M"
     return hasattr(variable.values.flat[0], "month")
 
 
 def is_start_of_forecast(name: Hashable, variable: xr.Variable) -> bool:
+    """Whether a time is that at which a forecast started, and not that for which it is valid."""
     return "forecast_reference_time" in (name, attribute(variable, "standard_name"))
 
 

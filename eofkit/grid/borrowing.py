@@ -101,7 +101,11 @@ def with_own_grid(
 
 
 def _same_places(ours: xr.Variable, theirs: xr.Variable) -> bool:
-    """Ocean models write 0, −1 or nothing over land, so half is enough; a wrong grid has none."""
+    """Whether two coordinates agree.
+
+    Half of a 2-D grid is enough, as ocean models write 0, −1 or nothing over land, while a wrong
+    grid agrees nowhere.
+    """
     if ours.dtype.kind not in "iuf" or theirs.dtype.kind not in "iuf":
         return same_values(ours, theirs)
     first, second = (to_degrees(v.transpose(*ours.dims).values, v) for v in (ours, theirs))
@@ -109,7 +113,7 @@ def _same_places(ours: xr.Variable, theirs: xr.Variable) -> bool:
 
 
 def _with_dims_of(dataset: xr.Dataset, grid: xr.Dataset) -> xr.Dataset:
-    """Mesh files often name their dimensions otherwise than the output does."""
+    """`grid` with the data's names for its dimensions, which mesh files often name otherwise."""
     fields = [dataset.variables[name] for name in candidates(dataset)]
     spaces = {tuple(d for d in f.dims if dim_role(dataset, d) != "time") for f in fields}
     wanted = [v for k, v in grid.variables.items() if v.ndim and role(k, v) in _PLACES[:2]]

@@ -20,7 +20,7 @@ _NUMERIC_ORIGIN = re.compile(r"(-?\d{1,4})(?:-(\d\d?))?(?:-(\d\d?))?((?:[ T].*)?
 _AS_DIGITS = re.compile(r"\w+ as %Y(%m)?(%d)?(\.%f)?")
 _DIGITS_UNITS = re.compile(r"|1|yyyy-?m[mo].*", re.IGNORECASE)
 _AS_TEXT = re.compile(r"(\d{1,4})-(\d\d)-(\d\d)[_T ](\d\d):(\d\d):(\d\d)")
-# Where models keep dates beside a time dimension that has none, the best first.
+# Models keep dates in these variables, the best first, beside a time dimension that has none.
 _DATE_VARIABLES = ("xtime_startMonthly", "xtime_startDaily", "xtime", "Times", "date")
 _MONTHS_PER_UNIT = {"month": 1, "year": 12, "common_year": 12}
 _CALENDARS = {
@@ -44,6 +44,7 @@ def is_encoded_time(name: Hashable, variable: xr.Variable) -> bool:
 
 
 def is_in_digits(name: Hashable, variable: xr.Variable) -> bool:
+    """Whether these numbers are dates written as digits, such as 19790131."""
     return is_encoded_time(name, variable) and not _SINCE.match(attribute(variable, "units"))
 
 
@@ -71,7 +72,7 @@ def decode_times(name: Hashable, variable: xr.Variable) -> xr.Variable:
     return dates
 
 
-def dates_beside(
+def dates_from_variables(
     variables: Mapping[Any, xr.Variable], coords: Iterable[Hashable], attrs: Mapping[Any, Any]
 ) -> dict[Hashable, xr.Variable]:
     """A coordinate from WRF's ``Times``, MPAS's ``xtime`` or a ``date``, if no other has dates."""
@@ -131,7 +132,7 @@ def _counted_since(
 
 
 def _add_months(origin: int, day: int, months: np.ndarray, calendar: str) -> np.ndarray:
-    """Calendar months, as the files mean them, not the fixed 30.4 days of UDUNITS."""
+    """The dates so many calendar months after `origin`; UDUNITS would take 30.4 days for each."""
     import cftime
 
     def date(count: float) -> object:

@@ -35,7 +35,9 @@ class Period(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Clock:
-    """`elapsed` is in years where there are dates, and else in the coordinate's own numbers.
+    """The times of a record.
+
+    `elapsed` is in years where there are dates, and else in the coordinate's own numbers.
 
     `stamps` always lie within the period of their sample. `labels` are the coordinate's own
     stamps, where they do not.
@@ -60,6 +62,7 @@ class Clock:
 
     @property
     def label_stamps(self) -> np.ndarray:
+        """The stamps as the coordinate has them, even where those end their periods."""
         assert self.stamps is not None
         return self.stamps if self.labels is None else self.labels
 
@@ -72,7 +75,7 @@ class Clock:
 
     @property
     def years(self) -> np.ndarray | None:
-        """A season counts in the year of its last month."""
+        """The year of each sample, if it has one. A season counts in that of its last month."""
         if self.stamps is not None:
             return (self.first_months + max(self.period.months - 1, 0)) // 12
         whole = (self.elapsed % 1 == 0) & (self.elapsed >= 800) & (self.elapsed <= 3000)
@@ -93,15 +96,17 @@ class Clock:
 
     @property
     def months(self) -> np.ndarray:
+        """The month of each sample, from 1 to 12."""
         return self.month_counts % 12 + 1
 
     @property
     def step_days(self) -> np.ndarray:
+        """The days from each sample to the next."""
         return np.diff(self.elapsed) * _YEAR_DAYS.get(self.calendar or "", 365.2425)
 
     @property
     def fewest_months(self) -> int:
-        """Between two samples, or 0 for a single one."""
+        """The fewest months between two samples, or 0 if there is only one."""
         return int(np.diff(self.month_counts).min()) if len(self) > 1 else 0
 
     @cached_property
@@ -114,6 +119,7 @@ class Clock:
         return 1
 
     def describe(self, position: int) -> str:
+        """The time of one sample as text for a message, no finer than the record's steps."""
         if self.stamps is None:
             return f"{self.elapsed[position]:g}"
         months, rest = divmod(int(self.stamps[position]), MONTH)
@@ -135,6 +141,7 @@ class Clock:
         return np.array([epoch.replace(year=m // 12, month=m % 12 + 1) for m in month_counts])
 
     def month_lengths(self, month_counts: np.ndarray) -> np.ndarray:
+        """The number of days in each of these months."""
         lengths = self.first_days(month_counts + 1) - self.first_days(month_counts)
         return lengths.astype("timedelta64[D]").astype(int)
 
@@ -179,6 +186,7 @@ class Clock:
 
 
 def from_dates(dates: np.ndarray) -> Clock:
+    """The clock of an array of numpy or cftime dates, or of pandas periods."""
     if calendar := getattr(dates[0], "calendar", None):
         import cftime
 

@@ -34,7 +34,7 @@ def uncovered(grid: xr.DataArray, lat: Range | None, lon: Range | None, *, at_se
         points = geography.points(dict(grid.sizes))
         known = np.isfinite(points).all(0)
         if lats is not None and lons is not None and not at_sea:
-            return _hole(unit_vectors(points[0][known], points[1][known]), lats, lons)
+            return _uncovered_point(unit_vectors(points[0][known], points[1][known]), lats, lons)
         axes = [values[known & inside(grid, lat, lon)] for values in points]
         reaches = [_COAST, _COAST]
     if lats is not None and axes[0] is not None:
@@ -53,7 +53,10 @@ def _probes(start: float, span: float) -> np.ndarray:
 
 
 def _reach(axis: np.ndarray | None) -> float:
-    """Just under a step: any grid cut to a region has a line nearer than that to each edge."""
+    """How far a point may lie from the nearest line of this axis and still be covered.
+
+    It is just under a step, as any grid cut to a region has a line nearer than that to each edge.
+    """
     if axis is None or len(axis) < 3:
         return _LEAST_REACH
     steps = np.sort(np.diff(np.unique(axis)))
@@ -66,7 +69,7 @@ def _distances(probes: np.ndarray, values: np.ndarray) -> np.ndarray:
     return degrees_apart(probes[:, None], values).min(1, initial=np.inf)
 
 
-def _hole(cells: np.ndarray, lats: np.ndarray, lons: np.ndarray) -> str:
+def _uncovered_point(cells: np.ndarray, lats: np.ndarray, lons: np.ndarray) -> str:
     from scipy.spatial import KDTree
 
     tree = KDTree(cells)

@@ -20,6 +20,7 @@ UNNAMED = "data"
 
 
 def as_dataset(data: Any) -> xr.Dataset:
+    """A Dataset as it is, or one that holds a DataArray. Anything else is refused."""
     if isinstance(data, xr.Dataset):
         return data
     if not isinstance(data, xr.DataArray):

@@ -23,10 +23,11 @@ class Geography:
     lon: xr.Variable | None
     names: tuple[Hashable | None, Hashable | None]
     doubt: str = ""  # Why they are absent, if what stands for them cannot be trusted.
-    radians: bool = False  # Whether the coordinates themselves are.
+    radians: bool = False  # Whether the input's own coordinates are in radians.
 
     @property
     def dims(self) -> tuple[Hashable, ...]:
+        """The dimensions of the latitude, and then any others of the longitude."""
         both = [dim for axis in (self.lat, self.lon) if axis is not None for dim in axis.dims]
         return tuple(dict.fromkeys(both))
 
@@ -42,12 +43,13 @@ class Geography:
         return self.lat is not None and self.lon is not None and not self.is_rectilinear
 
     def points(self, sizes: dict[Hashable, int]) -> tuple[np.ndarray, np.ndarray]:
-        """Both, broadcast over these dimensions."""
+        """The latitude and longitude of each cell, broadcast over these dimensions."""
         assert self.lat is not None and self.lon is not None
         return self.lat.set_dims(sizes).values, self.lon.set_dims(sizes).values
 
 
 def unplaced(doubt: str) -> Geography:
+    """The geography of cells whose places are unknown. `doubt` says why."""
     return Geography(None, None, (None, None), doubt)
 
 
@@ -121,13 +123,14 @@ def _in_degrees(variable: xr.Variable, radians: bool) -> xr.Variable:
 
 
 def to_degrees(values: np.ndarray, coordinate: xr.Variable, radians: bool = False) -> np.ndarray:
-    """`values` in the units of `coordinate`. `radians` stands for those where it has none."""
+    """`values`, in the units of `coordinate`, as degrees. `radians` holds if it has no units."""
     values, units = np.asarray(values, float), attribute(coordinate, "units").lower()
     in_radians = units.startswith("rad") or (radians and not units.startswith("deg"))
     return np.degrees(values) if in_radians else values
 
 
 def describe_point(lat: float | None, lon: float | None) -> str:
+    """A point as text for a message, such as "12.5°N 141.5°E"."""
     parts = []
     if lat is not None:
         parts.append(f"{abs(lat):.4g}°{'S' if lat < 0 else 'N'}")
@@ -138,7 +141,7 @@ def describe_point(lat: float | None, lon: float | None) -> str:
 
 
 def describe_cell(grid: xr.DataArray, position: int) -> str:
-    """A flat position in `grid`, for a message."""
+    """The cell at a flat position in `grid`, as text for a message."""
     where = dict(zip(grid.dims, np.unravel_index(position, grid.shape), strict=True))
     geography = locate(grid)
     lat, lon = (

@@ -21,7 +21,7 @@ from eofkit.grid.fields import choose_fields, is_sea_mask
 from eofkit.grid.geography import Geography, locate
 from eofkit.grid.labels import blank
 from eofkit.grid.matching import values_on
-from eofkit.grid.origin import consult, file_of
+from eofkit.grid.origin import file_of, read_source
 from eofkit.grid.periods import Hints
 from eofkit.grid.placing import Placed, place
 from eofkit.grid.plain import plain_dataset
@@ -41,17 +41,21 @@ class Input:
     grid: xr.DataArray
     geography: Geography
     validity: Validity = Validity()
-    evidence: str = ""  # For the geography.
+    evidence: str = ""  # What the geography rests on.
     sea_mask: Hashable | None = None
 
     @cached_property
     def vertices(self) -> Vertices | None:
+        """The corners of the cells, if the dataset gives them."""
         return find_vertices(self.dataset, self.array, self.geography)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Interpretation:
-    """`positions` says where the `samples` lie in the fields, unless they are all, in order."""
+    """The fields of an input and their samples.
+
+    `positions` says where the samples lie in the fields, unless they are all there, in order.
+    """
 
     fields: tuple[Input, ...]
     samples: Samples
@@ -62,11 +66,12 @@ class Interpretation:
     def of(
         cls, fields: Sequence[Input], dims: Sequence[Hashable], hints: Hints, combined: bool = False
     ) -> Interpretation:
+        """Read the times of these fields, whose samples run along `dims`."""
         samples, order = find_samples(fields[0].array, dims, fields[0].dataset, hints)
         return cls(tuple(fields), samples, {} if order is None else {dims[-1]: order}, combined)
 
     def at(self, picks: Mapping[Hashable, np.ndarray]) -> Interpretation:
-        """Only these positions of the samples."""
+        """The same fields, with only the samples at these positions."""
         old = self.positions
         positions = {dim: old[dim][at] if dim in old else at for dim, at in picks.items()}
         return dataclasses.replace(
@@ -96,6 +101,7 @@ def interpret(data: Any, var: Any, dim: Any, hints: Hints) -> Interpretation:
 
 
 def other_samples(array: xr.DataArray, dims: Sequence[Hashable]) -> EofkitError:
+    """The error for a field that lacks the sample dimensions `dims`."""
     return EofkitError(
         f"{array.name} has the dimensions {listed(array.dims)}, but the samples run along "
         f"{listed(dims)}. Fields analysed together need the same samples."
@@ -135,12 +141,12 @@ def _stored_grid(dataset: xr.Dataset, placed: Placed) -> xr.Dataset | None:
     )
     is_masked = any(str(dim).startswith("eta_") for dim in geography.dims)
     if is_alone and (len(geography.dims) != 2 or is_masked):
-        return consult(file_of(array), grid_variables)
+        return read_source(file_of(array), grid_variables)
     return None
 
 
 def _with_ugrid_places(dataset: xr.Dataset, placed: Placed) -> Placed:
-    """UGRID's faces need no coordinates of their own, and then lie amid their nodes."""
+    """Place UGRID faces that have no coordinates of their own at the centres of their nodes."""
     array, geography, _ = placed
     if geography.dims or attribute(array, "location") != "face":
         return placed

@@ -65,7 +65,7 @@ def _assembled(
 
 
 def with_coords(array: xr.DataArray, added: Mapping[Hashable, xr.Variable]) -> xr.DataArray:
-    """As ``assign_coords``, for coordinates that are known to fit."""
+    """What ``assign_coords`` gives, but faster, for coordinates that are known to fit."""
     coords = dict(coordinates(array)) | dict(added)
     indexes = {key: index for key, index in array.xindexes.items() if key not in added}
     return _assembled(array.variable.copy(deep=False), coords, indexes, array.name)

@@ -17,11 +17,12 @@ _EQUATOR = 4e7  # Metres.
 
 
 def is_mapping(variable: xr.Variable) -> bool:
+    """Whether a variable is a CF grid mapping, which describes a projection."""
     return variable.size == 1 and any(mark in variable.attrs for mark in _MARKS)
 
 
 def find_mapping(dataset: xr.Dataset, array: xr.DataArray) -> Hashable | None:
-    """The one that the field names, or else its only one, as rioxarray's ``spatial_ref`` is."""
+    """The name of the grid mapping that the field names, or else of the dataset's only one."""
     named = attribute(array, "grid_mapping").partition(":")[0]
     if named in dataset.variables and dataset.variables[named].attrs:
         return named
@@ -94,7 +95,7 @@ def _metres_per_unit(dim: Hashable, array: xr.DataArray, crs: Any, mapping: Mapp
 
 
 def _with_origin_in_metres(mapping: Mapping[Any, Any], scales: list[float]) -> Mapping[Any, Any]:
-    """CF gives the false origin in the units of x and y, and pyproj takes it in metres."""
+    """The mapping with its false origin in metres for pyproj; CF has it in units of x and y."""
     keys = ("false_northing", "false_easting")
     origin = {k: float(mapping[k]) * s for k, s in zip(keys, scales, strict=True) if k in mapping}
     # Some files have x in kilometres and the origin in metres all the same.

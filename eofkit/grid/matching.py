@@ -17,7 +17,7 @@ _POINT_TOLERANCE = np.radians(1e-3)
 
 
 class Match(NamedTuple):
-    """Read `positions` along those dimensions, flatten in their order, and take `cells`."""
+    """Where cells lie in another array: read `positions`, flatten in that order, take `cells`."""
 
     positions: dict[Hashable, np.ndarray]
     cells: np.ndarray  # One for each True of the grid.
@@ -31,10 +31,10 @@ def match(grid: xr.DataArray, other: xr.DataArray, what: str, *, partial: bool =
     if here.is_points and None not in there.names and not _share_labels(grid, other, here):
         found |= _match_points(grid, other, here, there, what)
         pending = [dim for dim in pending if dim not in here.dims]
-    pairs = {dim: _namesake(grid, other, dim, here, there) for dim in pending}
+    pairs = {dim: _corresponding_dim(grid, other, dim, here, there) for dim in pending}
     for dim, counterpart in pairs.items():
         if counterpart is None and grid.sizes[dim] > 1 and not partial:
-            counterpart = _leftover(grid, other, dim, {*found, *pairs.values()}, what)
+            counterpart = _dim_with_same_labels(grid, other, dim, {*found, *pairs.values()}, what)
         if counterpart is None:
             continue
         (kind, wanted), (_, offered) = _labels(grid, dim, here), _labels(other, counterpart, there)
@@ -72,7 +72,7 @@ def _mismatch(what: str, cause: str) -> EofkitError:
 
 
 def _share_labels(grid: xr.DataArray, other: xr.DataArray, here: Geography) -> bool:
-    """Station names identify stations better than their rounded positions do."""
+    """Whether both name their stations, which identifies them better than rounded positions."""
     return all(d in a.coords and a[d].dtype.kind in "OUS" for d in here.dims for a in (grid, other))
 
 
@@ -99,16 +99,17 @@ def _match_points(
 
 
 def _axes(geography: Geography) -> dict[Hashable, tuple[str, np.ndarray]]:
-    """For the dimensions of a rectilinear grid: which of the two each is, and its degrees."""
+    """Each dimension of a rectilinear grid, with "latitude" or "longitude" and its degrees."""
     if not geography.is_rectilinear:
         return {}
     both = (("latitude", geography.lat), ("longitude", geography.lon))
     return {axis.dims[0]: (kind, axis.values) for kind, axis in both if axis is not None}
 
 
-def _namesake(
+def _corresponding_dim(
     grid: xr.DataArray, other: xr.DataArray, dim: Hashable, here: Geography, there: Geography
 ) -> Hashable | None:
+    """The dimension of `other` with the same geographic axis, name or role as `dim`, if any."""
     kind = _axes(here).get(dim, (dim_role(grid, dim),))[0]
     ranked = (
         [key for key, (axis, _) in _axes(there).items() if axis == kind],
@@ -118,7 +119,7 @@ def _namesake(
     return next((keys[0] for keys in ranked if len(keys) == 1), None)
 
 
-def _leftover(
+def _dim_with_same_labels(
     grid: xr.DataArray, other: xr.DataArray, dim: Hashable, taken: set, what: str
 ) -> Hashable:
     """A dimension under another name, if its coordinate leaves no doubt."""

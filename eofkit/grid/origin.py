@@ -21,15 +21,15 @@ def source_of(*variables: Any) -> str:
 
 
 def file_of(array: xr.DataArray) -> str:
-    """Arithmetic drops an array's own encoding, but keeps that of its coordinates."""
+    """The file that an array came from, or "". After arithmetic only its coordinates name it."""
     return source_of(array, *coordinates(array).values())
 
 
 def stored_encoding(array: xr.DataArray) -> dict[Any, Any]:
-    """The encoding of `array`, or that of its namesake in the file, where arithmetic lost it."""
+    """The encoding of `array`, or that of its variable in the file, if arithmetic lost it."""
     if "source" in array.encoding:
         return array.encoding
-    return consult(file_of(array), _encoding, array.name) or array.encoding
+    return read_source(file_of(array), _encoding, array.name) or array.encoding
 
 
 def _encoding(dataset: xr.Dataset, name: Hashable) -> dict[Any, Any]:
@@ -55,7 +55,7 @@ def first_values(
             if first.attrs["units"].split()[0] != coords[dim].encoding["units"].split()[0].lower():
                 return None
         labels.append((dim, first.values.item()))
-    stored = consult(source_of(array), _values_at, array.name, tuple(labels), later)
+    stored = read_source(source_of(array), _values_at, array.name, tuple(labels), later)
     ours = array.variable.isel(dict.fromkeys(dims, 0))
     if stored is None or set(stored.dims) != set(ours.dims):
         return None
@@ -67,7 +67,7 @@ def _values_at(dataset: xr.Dataset, name: Hashable, labels: tuple, later: int) -
     return dataset.variables[name].isel(at).compute()
 
 
-def consult(source: str, read: Callable[..., Result], *arguments: Any) -> Result | None:
+def read_source(source: str, read: Callable[..., Result], *arguments: Any) -> Result | None:
     """``read(dataset, *arguments)`` on a local file, or None if it is gone or cannot be read.
 
     Times are not decoded. The answer is kept until the file changes, so it must be loaded.
@@ -76,13 +76,13 @@ def consult(source: str, read: Callable[..., Result], *arguments: Any) -> Result
         if not source:
             return None
         status = Path(source).stat()
-        return _consulted(source, (status.st_mtime_ns, status.st_size), read, arguments)
+        return _read_cached(source, (status.st_mtime_ns, status.st_size), read, arguments)
     except (OSError, RuntimeError, ValueError, LookupError, TypeError, ImportError):
         return None
 
 
 @functools.lru_cache(maxsize=8)
-def _consulted(source: str, version: Any, read: Callable[..., Any], arguments: tuple) -> Any:
+def _read_cached(source: str, version: Any, read: Callable[..., Any], arguments: tuple) -> Any:
     engine = "zarr" if Path(source).is_dir() else "netcdf4"
     with (
         ignoring(),  # Whatever xarray has to say about the file, it said when it was opened.

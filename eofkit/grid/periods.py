@@ -20,7 +20,7 @@ from eofkit.errors import EofkitError
 from eofkit.grid.axes import attribute, coordinates, holds_dates, is_start_of_forecast
 from eofkit.grid.calendars import decode_times, is_encoded_time
 from eofkit.grid.clock import DAY, MONTH, YEAR, Clock, Period, from_dates
-from eofkit.grid.origin import consult, first_values, source_of
+from eofkit.grid.origin import first_values, read_source, source_of
 
 ATTRIBUTE = "eofkit_period"
 _WRITTEN = re.compile(r"(\d+) (month|day|second)s?, stamped (?:at the end|in month (\d+))")
@@ -79,7 +79,7 @@ def with_period(time: xr.Variable, clock: Clock) -> xr.Variable:
     time.attrs = {k: v for k, v in time.attrs.items() if k not in ("bounds", ATTRIBUTE)}
     if needed:
         time.attrs[ATTRIBUTE] = _IN_DOUBT if clock.doubt else str(clock.period)
-        time.encoding = {"_FillValue": None}  # Not empty: see `_is_resampled`.
+        time.encoding = {"_FillValue": None}  # An empty one would pass for resampled.
     return time
 
 
@@ -189,7 +189,7 @@ def _from_attribute(time: xr.Variable, clock: Clock) -> _Finding | None:
 
 
 def _is_resampled(time: xr.Variable) -> bool:
-    """xarray's `resample` keeps the attributes of a time coordinate, but not its encoding."""
+    """Whether the time has lost its encoding, as it does in xarray's `resample`."""
     return not time.encoding
 
 
@@ -200,7 +200,7 @@ def _from_option(clock: Clock, side: str | None) -> _Finding | None:
 
 
 def _stamped_at(clock: Clock, side: str, evidence: str) -> _Finding:
-    """With no bounds, a sample covers the step between two stamps."""
+    """The periods of stamps at this `side`. Without bounds, each covers one step of time."""
     stamps, period = clock.label_stamps, Period()
     if clock.resolution >= MONTH and not (stamps % MONTH).any():
         step = clock.fewest_months
@@ -214,7 +214,7 @@ def _stamped_at(clock: Clock, side: str, evidence: str) -> _Finding:
 
 
 def _from_steps(time: xr.Variable, clock: Clock) -> Period:
-    """Four values a year, stamped as pandas stamps the seasons, are their means."""
+    """The seasons that four values a year are means of, if stamped as pandas stamps those."""
     if len(clock) < 3 or clock.resolution != MONTH or clock.fewest_months != 3:
         return Period()
     days, quarters = clock.label_stamps % MONTH // DAY, _frequency(time).startswith("Q")
@@ -225,7 +225,7 @@ def _from_steps(time: xr.Variable, clock: Clock) -> Period:
 
 
 def _frequency(time: xr.Variable) -> str:
-    """That of an index that pandas made. One that was read from a file has none."""
+    """The frequency of an index that pandas made, or "". One read from a file has none."""
     is_index = isinstance(time, xr.IndexVariable) and time.dtype.kind == "M"
     return str(getattr(time.to_index(), "freqstr", None) or "") if is_index else ""
 
@@ -233,6 +233,7 @@ def _frequency(time: xr.Variable) -> str:
 def _without_bounds(
     name: Hashable, time: xr.Variable, clock: Clock, like: Clock | None, array: xr.DataArray
 ) -> _Finding:
+    """The periods of a time that has no bounds, from its file and the shape of its record."""
     # A result that was in doubt stays so: neither its own file nor a slice of it shows more.
     inherited = time.attrs.get(ATTRIBUTE) == _IN_DOUBT
     lost = attribute(time, "bounds") or (inherited and "its bounds")
@@ -296,7 +297,7 @@ def _runs_a_step_late(clock: Clock) -> bool:
 
 
 def _from_record(time: xr.Variable, clock: Clock, is_whole: bool = False) -> _Finding | None:
-    """Runs start on 1 January, and cover whole years."""
+    """The periods that the ends of a record show, as runs cover whole years from 1 January."""
     step = clock.step_days.min(initial=np.inf)
     if _runs_a_step_late(clock):
         start = "February" if step > 20 else "after 1 January"
@@ -313,7 +314,7 @@ def _from_record(time: xr.Variable, clock: Clock, is_whole: bool = False) -> _Fi
 
 def _in_source(name: Hashable, time: xr.Variable, clock: Clock) -> Clock | None:
     """The labels of the same coordinate in its file, with what that shows of their periods."""
-    stored = consult(source_of(time), _stored_clock, name)
+    stored = read_source(source_of(time), _stored_clock, name)
     if stored is None:
         return None
     # Labels that the file lacks were changed after reading, unless later files hold them.
@@ -337,7 +338,7 @@ def _is_relabelled(array: xr.DataArray, time: xr.Variable) -> bool:
 
 
 def _from_forecast(array: xr.DataArray, clock: Clock) -> _Finding | None:
-    """GRIB's mean or sum over a range of steps is valid at the end of that range."""
+    """The periods of GRIB's means or sums over a range of steps, which are valid at its end."""
     kind, coords = attribute(array, "GRIB_stepType"), coordinates(array).items()
     starts = [v for name, v in coords if is_start_of_forecast(name, v) and holds_dates(v)]
     if kind not in ("avg", "accum", "max", "min") or not starts or not _could_be_either_end(clock):

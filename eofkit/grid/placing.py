@@ -17,11 +17,11 @@ from eofkit.grid.mappings import find_mapping, from_mapping
 from eofkit.grid.origin import stored_encoding
 
 _TIMES_COMPARED = 12
-_COMPARED_WHOLE = 2**20  # Values. Beyond it, reading the coordinates would rival the fit.
+_COMPARED_WHOLE = 2**20  # Reading more values of a coordinate would take as long as the fit.
 
 
 class Placed(NamedTuple):
-    """`array` has the geography as coordinates on its space dimensions, unless that is in doubt."""
+    """A field with its geography, which `array` has as coordinates unless it is in doubt."""
 
     array: xr.DataArray
     geography: Geography
@@ -61,7 +61,7 @@ def place(dataset: xr.Dataset, name: Hashable, samples: Sequence[Hashable]) -> P
         array = array.copy(deep=False)
         array.encoding = array.encoding | {"coordinates": declared}
         geography = locate(array)
-    array = _without_rivals(array, geography)
+    array = _without_other_positions(array, geography)
     if geography.names == (None, None) and not geography.doubt:
         try:
             array, origin = _computed(dataset, array, mapping)
@@ -71,19 +71,19 @@ def place(dataset: xr.Dataset, name: Hashable, samples: Sequence[Hashable]) -> P
     axes = {key: coordinates(array)[key] for key in geography.names if key is not None}
     evidence = [origin or " and ".join(sorted({role_and_evidence(*a)[1] for a in axes.items()}))]
     if geography.radians and not all(attribute(axis, "units") for axis in axes.values()):
-        # Stated, so that a part of the grid still reads as radians.
+        # The units are written down, so that a part of the grid still reads as radians.
         array = array.assign_coords({k: array[k].assign_attrs(units="radians") for k in axes})
         checks.add("in radians, by name and range")
     return Placed(array, geography, "; ".join(evidence + sorted(checks)))
 
 
-def _without_rivals(array: xr.DataArray, geography: Geography) -> xr.DataArray:
-    """A result keeps only the coordinates that were chosen, so that it reads the same again."""
+def _without_other_positions(array: xr.DataArray, geography: Geography) -> xr.DataArray:
+    """The array with only the chosen latitude and longitude, so that a result reads the same."""
     if len(geography.dims) < 2 or not geography.is_points:
         return array
     others = [(k, v) for k, v in coordinates(array).items() if k not in geography.names]
-    rivals = [k for k, v in others if v.dims == geography.dims and is_lat_or_lon(k, v)]
-    return array.drop_vars(rivals) if rivals else array
+    unchosen = [k for k, v in others if v.dims == geography.dims and is_lat_or_lon(k, v)]
+    return array.drop_vars(unchosen) if unchosen else array
 
 
 def _computed(
@@ -108,7 +108,7 @@ def _computed(
 def gathered(
     dataset: xr.Dataset, array: xr.DataArray
 ) -> tuple[Hashable, xr.DataArray, np.ndarray] | None:
-    """For compression by gathering (CF 8.2): its dimension, the full grid, and the flat indices."""
+    """The dimension, full grid and flat indices of any compression by gathering (CF 8.2)."""
     for dim in array.dims:
         dims = attribute(array[dim], "compress").split() if dim in array.coords else []
         if not dims or not set(dims) <= set(dataset.dims):
@@ -136,7 +136,10 @@ def largest_change(variable: xr.Variable, dims: Sequence[Hashable]) -> tuple[np.
 
 
 def moves(coordinate: xr.Variable, dims: Sequence[Hashable]) -> bool:
-    """By a quarter of a cell or more: files differ by less where a run was restarted."""
+    """Whether a coordinate changes along `dims` by over a quarter of a cell.
+
+    Files differ by less than that where a run was restarted.
+    """
     first, change = largest_change(coordinate, dims)
     if change < 1e-4:
         return False

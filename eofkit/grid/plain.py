@@ -10,7 +10,7 @@ import xarray as xr
 
 from eofkit.errors import ignoring
 from eofkit.grid.axes import coordinates
-from eofkit.grid.calendars import dates_beside
+from eofkit.grid.calendars import dates_from_variables
 from eofkit.grid.chunks import aligned_chunks
 from eofkit.grid.xarray_internals import is_unread, wrapped_array
 
@@ -21,7 +21,7 @@ _CODED = {"_FillValue": np.nan, "missing_value": np.nan, "scale_factor": 1, "add
 def plain_dataset(dataset: xr.Dataset, names: Sequence[Hashable]) -> xr.Dataset:
     """`dataset`, with the fields `names` made plain and with any dates as a coordinate."""
     dataset = without_pint(dataset)
-    if dates := dates_beside(dataset.variables, dataset.coords, dataset.attrs):
+    if dates := dates_from_variables(dataset.variables, dataset.coords, dataset.attrs):
         dataset = dataset.assign_coords(dates)
     changed = {}
     for name in names:
@@ -32,7 +32,7 @@ def plain_dataset(dataset: xr.Dataset, names: Sequence[Hashable]) -> xr.Dataset:
 
 
 def without_pint(dataset: xr.Dataset) -> xr.Dataset:
-    """Quantities as their magnitudes, with their units as the attribute."""
+    """The dataset with pint's quantities as their magnitudes, and their units as attributes."""
     if "pint" not in sys.modules:
         return dataset
     changed = {}
@@ -47,7 +47,7 @@ def without_pint(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def _decoded(variable: xr.Variable) -> xr.Variable:
-    """As xarray would have opened it, if it was opened with ``mask_and_scale=False``."""
+    """The variable masked and scaled, if it was opened with ``mask_and_scale=False``."""
     coded = {key: variable.attrs[key] for key in _CODED if key in variable.attrs}
     coded = {k: v for k, v in coded.items() if np.asarray(v).dtype.kind in "iuf" and np.size(v)}
     if all(np.array_equal(value, _CODED[key], equal_nan=True) for key, value in coded.items()):
@@ -56,7 +56,7 @@ def _decoded(variable: xr.Variable) -> xr.Variable:
     encoding = {k: v for k, v in variable.encoding.items() if k not in coded}
     raw = variable.copy(deep=False)
     raw.attrs, raw.encoding = attrs, encoding
-    with ignoring(category=xr.SerializationWarning):  # That it has two fill values.
+    with ignoring(category=xr.SerializationWarning):  # xarray warns if there are two fill values.
         only = xr.decode_cf(
             xr.Dataset({"_": raw}), decode_times=False, decode_coords=False, decode_timedelta=False
         )

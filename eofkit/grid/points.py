@@ -21,7 +21,7 @@ class _Rings(NamedTuple):
     """Points by circle of latitude, and the eastward steps between neighbours on each."""
 
     lats: np.ndarray
-    ring: np.ndarray  # Of each point.
+    ring: np.ndarray  # The circle that each point lies on.
     steps: np.ndarray
     step_ring: np.ndarray
 
@@ -34,14 +34,14 @@ class _Rings(NamedTuple):
         return cls(lats, ring, steps[along], ring[order][1:][along])
 
     def narrowest(self) -> np.ndarray:
-        """For each step, the least on its circle."""
+        """The shortest step on the circle of each step."""
         least = np.full(len(self.lats), np.inf)
         np.minimum.at(least, self.step_ring, self.steps)
         return least[self.step_ring]
 
 
 def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `np.unique` with its inverse, but for rounding."""
+    """The distinct values and their inverse, as from `np.unique`, but ignoring rounding."""
     unique, inverse = np.unique(values, return_inverse=True)
     new = np.diff(unique, prepend=-np.inf) > _SAME / 10
     return unique[new], (np.cumsum(new) - 1)[inverse].reshape(values.shape)
@@ -74,7 +74,7 @@ def _healpix_side(rings: _Rings, lon: np.ndarray) -> int | None:
         return None
     from_pole = np.radians(90 - np.abs(rings.lats))
     heights = np.cos(from_pole)
-    # Rings from the nearer pole, in units of nside.
+    # These count the rings from the nearer pole, in units of nside.
     places = np.where(heights > 2 / 3, np.sqrt(6) * np.sin(from_pole / 2), 2 - 1.5 * heights)
     steps = np.abs(np.diff(np.where(rings.lats > 0, places, 4 - places)))
     nside = round(1 / steps[steps < 1.5 * steps.min()].mean())
@@ -88,7 +88,7 @@ def _healpix_side(rings: _Rings, lon: np.ndarray) -> int | None:
 
 
 def _lattice_widths(rings: _Rings, lon: np.ndarray) -> np.ndarray | None:
-    """For a meshgrid or a stacked map, in which all rows share their columns."""
+    """The cells' widths if all rows share their columns, as in a meshgrid or a stacked map."""
     lons, columns = _distinct(lon)
     height, width = len(rings.lats), len(lons)
     if 2 * max(height, width) > lon.size or height * width > 100 * lon.size:
@@ -103,7 +103,7 @@ def _lattice_widths(rings: _Rings, lon: np.ndarray) -> np.ndarray | None:
 
 
 def _reduced_widths(rings: _Rings, lon: np.ndarray) -> np.ndarray | None:
-    """For a grid whose rows each divide the circle evenly, as reduced Gaussian grids' do."""
+    """The cells' widths if each row divides the circle evenly, as in reduced Gaussian grids."""
     adjacent, spacing = rings.steps < 1.02 * rings.narrowest(), np.diff(rings.lats)
     if np.count_nonzero(adjacent) < 0.25 * lon.size or not len(spacing):
         return None
@@ -156,62 +156,64 @@ def _distinct_points(lat: np.ndarray, lon: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def voronoi_areas(lat: np.ndarray, lon: np.ndarray) -> np.ndarray | None:
-    """The ground nearest to each centre; None if they lie on a line.
+    """The area that is nearest to each centre, or None if the centres lie on a line.
 
-    A cell at a coast, or on the rim of a region, would reach into the void, so it gets the area
+    A cell at a coast, or on the edge of a region, would reach far outside, so it gets the area
     of its neighbours instead.
     """
     from scipy.spatial import KDTree, QhullError
 
     points, first = _distinct_points(lat.ravel(), lon.ravel())
     try:
-        triangles, rim = _triangulated(points)
+        triangles, boundary = _triangulated(points)
     except QhullError:
         return None
     corners = points[triangles]
     centres = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-    turns = np.sign(np.einsum("ij,ij->i", centres, corners[:, 0]))[:, None]
-    centres *= turns / np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), 1e-300)
+    orientations = np.sign(np.einsum("ij,ij->i", centres, corners[:, 0]))[:, None]
+    centres *= orientations / np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), 1e-300)
     # Each side and the circumcentre span a triangle, half of which is nearest to each end.
-    halves = turns * sphere.triangle_areas(corners, np.roll(corners, -1, 1), centres[:, None]) / 2
+    halves = (
+        orientations * sphere.triangle_areas(corners, np.roll(corners, -1, 1), centres[:, None]) / 2
+    )
     cells = np.bincount(triangles.ravel(), (halves + np.roll(halves, 1, 1)).ravel(), len(points))
 
     reach = np.zeros(len(points))
     np.maximum.at(reach, triangles, np.linalg.norm(corners[:, :1] - centres[:, None], axis=-1))
     distances, around = KDTree(points).query(points, k=min(_NEIGHBOURS, len(points)), workers=-1)
     spacing, overreaches = distances[:, 1:3].mean(1), reach > distances[:, -1]
-    # A void dwarfs the cells around it, or the coarsest of all. The end of a refined mesh does not.
+    # A hole is far wider than its neighbours or the coarsest cell; the end of a refinement is not.
     widest = np.minimum(4 * spacing[around].max(1), 2.5 * spacing.max())
-    if rim.any() or (overreaches & (reach > widest)).any():
-        usual = np.quantile(np.where(rim, np.inf, reach)[around], 0.25, axis=1, method="lower")
+    if boundary.any() or (overreaches & (reach > widest)).any():
+        usual = np.quantile(np.where(boundary, np.inf, reach)[around], 0.25, axis=1, method="lower")
         # A coarse cell reaches far too, but not beside its own spacing. An uneven mesh gets slack.
         least, typical = np.quantile(reach / spacing, [0.05, 0.25])
         stretch, slack = reach / spacing / typical, 1 - least / typical
         is_wider = (stretch > 1 + max(0.15, 4 * slack)) & (reach > 1.3 * usual)
-        rim |= (stretch > 1 + max(0.35, 7 * slack)) | is_wider | (cells <= 0)
-        rim |= overreaches
-        if rim.all():
+        boundary |= (stretch > 1 + max(0.35, 7 * slack)) | is_wider | (cells <= 0)
+        boundary |= overreaches
+        if boundary.all():
             cells = spacing**2
-        elif rim.any():
-            counts = [*range(1, min(3, int((~rim).sum())) + 1)]
-            nearest = KDTree(points[~rim]).query(points[rim], k=counts)[1]
-            cells[rim] = cells[~rim][nearest].mean(1)
+        elif boundary.any():
+            counts = [*range(1, min(3, int((~boundary).sum())) + 1)]
+            nearest = KDTree(points[~boundary]).query(points[boundary], k=counts)[1]
+            cells[boundary] = cells[~boundary][nearest].mean(1)
     areas = np.zeros(lat.size)
     areas[first] = cells
     return areas.reshape(lat.shape)
 
 
 def _triangulated(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Delaunay's triangles on the sphere, and which points are known to lie on the rim."""
+    """Delaunay's triangles on the sphere, and which points are known to lie on the boundary."""
     from scipy.spatial import ConvexHull, Delaunay
 
-    rim = np.zeros(len(points), bool)
+    boundary = np.zeros(len(points), bool)
     middle = points.sum(0) / max(float(np.linalg.norm(points.sum(0))), 1e-300)
     heights = points @ middle
     if heights.min() <= 0:
-        return ConvexHull(points).simplices, rim
+        return ConvexHull(points).simplices, boundary
     # The hull of a small region is too flat to find. A stereographic map keeps its circles.
     plane = np.linalg.svd(middle[None])[2][1:]
     flat = Delaunay(points @ plane.T / (1 + heights[:, None]))
-    rim[flat.convex_hull] = True
-    return flat.simplices, rim
+    boundary[flat.convex_hull] = True
+    return flat.simplices, boundary

@@ -23,7 +23,7 @@ def eastward_span(lon: Range) -> float:
 
 
 def within(geography: Geography, lat: Range | None, lon: Range | None) -> xr.Variable:
-    """True inside the region, going by the coordinates that exist."""
+    """A mask that is True inside the region, going by the coordinates that exist."""
     inside = xr.Variable((), True)
     if lat is not None and (axis := geography.lat) is not None:
         inside = axis.copy(data=np.abs(axis.values - np.mean(lat)) <= np.ptp(lat) / 2 + _SLACK)
@@ -103,11 +103,13 @@ def longitude_extent(lon: np.ndarray) -> tuple[float, float]:
 
 
 def is_zonally_whole(lon: np.ndarray) -> bool:
+    """Whether these longitudes go all the way round the Earth."""
     count = len(np.unique(np.round(lon[np.isfinite(lon)] % 360, 3)))
     return count > 2 and 360 - longitude_extent(lon)[1] <= max(1.5 * 360 / count, 3)
 
 
 def describe_extent(geography: Geography) -> str:
+    """The latitudes and longitudes that a grid covers, as text for a message."""
     parts = []
     if geography.lat is not None:
         ends = np.nanmin(geography.lat.values), np.nanmax(geography.lat.values)

@@ -25,10 +25,10 @@ class Field:
     name: Hashable
     attrs: dict[str, Any]
     mask: xr.DataArray
-    dims: tuple[Hashable, ...]  # All of the input's, in its order.
+    dims: tuple[Hashable, ...]  # All dimensions of the input, in its order.
     weighting: str = ""
-    unwrapped: Unwrapped | None = None  # Where the mask's longitudes are not the input's.
-    vertices: np.ndarray | None = None  # Of a mesh: latitude and longitude × cells × corners.
+    unwrapped: Unwrapped | None = None  # It is set if the mask's longitudes are not the input's.
+    vertices: np.ndarray | None = None  # A mesh's corners: (lat, lon) × cells × corners.
 
     @cached_property
     def geography(self) -> Geography:
@@ -36,6 +36,7 @@ class Field:
 
     @cached_property
     def cells(self) -> np.ndarray:
+        """The flat positions in `mask` of the cells in use, one for each column."""
         return np.flatnonzero(self.mask.values)
 
     @property
@@ -47,17 +48,18 @@ class Field:
         return str(self.attrs.get("long_name") or self.name).strip()
 
     def keeping(self, used: np.ndarray) -> Field:
-        """Only these of the cells now in use."""
+        """The field with only those of its cells in use that `used` marks."""
         if used.all():
             return self
         mask = self.mask.copy(data=spread(used, self.mask.values, False))
         return dataclasses.replace(self, mask=mask)
 
     def describe(self, column: int) -> str:
+        """The cell of one of this field's columns, as text for a message."""
         return describe_cell(self.mask, self.cells[column])
 
     def as_input(self, maps: np.ndarray) -> tuple[np.ndarray, xr.DataArray]:
-        """Arrays that end in the shape of the mask, and that mask, on the input's longitudes."""
+        """`maps`, which end in the mask's shape, and the mask, on the input's longitudes."""
         if self.unwrapped is None:
             return maps, self.mask
         name, values, columns = self.unwrapped
@@ -111,6 +113,7 @@ class Space:
 
     @cached_property
     def columns(self) -> list[slice]:
+        """The columns of each field in the matrix."""
         ends = [0, *itertools.accumulate(len(field.cells) for field in self.fields)]
         return [slice(*pair) for pair in itertools.pairwise(ends)]
 
@@ -118,12 +121,15 @@ class Space:
         return self.columns[-1].stop
 
     def parts(self) -> list[tuple[Field, slice]]:
+        """Each field with its columns."""
         return list(zip(self.fields, self.columns, strict=True))
 
     def keeping(self, used: np.ndarray) -> Space:
+        """The space with only the columns that `used` marks."""
         return Space(tuple(field.keeping(used[at]) for field, at in self.parts()), self.combined)
 
     def neighbours(self) -> np.ndarray:
+        """Pairs of columns whose cells adjoin, within each field."""
         return np.concatenate([field.neighbours() + at.start for field, at in self.parts()])
 
     def label(

@@ -6,6 +6,7 @@ import numpy as np
 
 
 def unit_vectors(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+    """The points as Cartesian vectors, along a new last axis."""
     lat, lon = np.broadcast_arrays(np.radians(lat, dtype=float), np.radians(lon, dtype=float))
     return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
 
@@ -52,18 +53,18 @@ def _gaussian_weights(centres: np.ndarray) -> np.ndarray | None:
     return roots_legendre(count)[1][rows]
 
 
-def first_visits(lon: np.ndarray) -> np.ndarray:
-    """False for a longitude that repeats an earlier one, as 360° repeats 0°."""
+def first_occurrences(lon: np.ndarray) -> np.ndarray:
+    """A mask that is False for a longitude that repeats an earlier one, as 360° repeats 0°."""
     if np.ptp(lon) < 359.99 and (np.diff(lon) > 1e-4).all():
         return np.ones(len(lon), bool)
-    visits = np.zeros(len(lon), bool)
-    visits[np.unique(np.round(lon % 360, 4) % 360, return_index=True)[1]] = True
-    return visits
+    is_first = np.zeros(len(lon), bool)
+    is_first[np.unique(np.round(lon % 360, 4) % 360, return_index=True)[1]] = True
+    return is_first
 
 
 def longitude_widths(lon: np.ndarray) -> np.ndarray:
     """The width in radians of each column, from the columns' centres alone."""
-    columns = np.flatnonzero(first_visits(lon))
+    columns = np.flatnonzero(first_occurrences(lon))
     widths = np.zeros(len(lon))
     if len(columns) == 1:
         widths[columns] = 2 * np.pi
@@ -102,10 +103,10 @@ def _jumps(steps: np.ndarray) -> np.ndarray:
         return (np.abs(before - after) < 0.1 * before) & (steps > 1.75 * before)
 
     jumps = stands_out(left, right)
-    # A lone row between two gaps.
+    # A lone row may lie between two gaps.
     jumps |= stands_out(left, far_right) & (right > 1.75 * left)
     jumps |= stands_out(far_left, right) & (left > 1.75 * right)
-    # Between stretches that are each regular, but differ; and a lone row at either end.
+    # A jump may also part two regular stretches of different spacing, or cut off a row at an end.
     regular = ~(np.abs(far_left - left) > 0.1 * left) & ~(np.abs(far_right - right) > 0.1 * right)
     jumps |= regular & (steps > 4 * np.fmax(left, right))
     return jumps | (steps > 8 * np.fmax.reduce([far_left, left, right, far_right]))
@@ -120,7 +121,10 @@ def polygon_areas(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
 
 
 def triangle_areas(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> np.ndarray:
-    """From unit vectors, and negative if clockwise (Van Oosterom and Strackee, 1983)."""
+    """Signed areas, negative if clockwise, of triangles whose corners are unit vectors.
+
+    The formula is that of Van Oosterom and Strackee (1983).
+    """
     volume = (first * np.cross(second - first, third - first)).sum(-1)
     return 2 * np.arctan2(volume, 1 + (first * second + second * third + third * first).sum(-1))
 
@@ -152,13 +156,13 @@ def is_smooth(lat: np.ndarray, lon: np.ndarray) -> bool:
     """Whether cells that adjoin in a 2-D array adjoin on the Earth, judged on a sample of them."""
     if min(lat.shape) < 3:
         return True
-    spread = np.outer([0.7549, 0.5698], np.arange(48)) % 1  # Evenly, with no pattern.
+    spread = np.outer([0.7549, 0.5698], np.arange(48)) % 1  # A low-discrepancy sequence.
     rows, columns = (1 + spread * (np.array(lat.shape)[:, None] - 2)).astype(int)
     at = rows + np.array([[0], [-1], [0], [1], [0]]), columns + np.array([[0], [0], [-1], [0], [1]])
     centres, *around = unit_vectors(lat[at], lon[at])
     before, after = centres - np.array(around[:2]), np.array(around[2:]) - centres
     lengths = np.linalg.norm([before, after], axis=-1).mean(0)
-    known = (lengths > 0).all(0)  # Not over land that was given one place, or none.
+    known = (lengths > 0).all(0)  # Cells over land may all have one place, or none.
     if known.sum() < 4:
         return True
     bends = np.linalg.norm(after - before, axis=-1)[:, known] / lengths[:, known]
@@ -167,7 +171,7 @@ def is_smooth(lat: np.ndarray, lon: np.ndarray) -> bool:
 
 
 def halo(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
-    """True for the last one or two rows or columns of a 2-D grid where they repeat the first."""
+    """A mask of the last one or two rows or columns of a 2-D grid where they repeat the first."""
     repeated = np.zeros(lat.shape, bool)
     for lats, lons, marks in ((lat, lon, repeated), (lat.T, lon.T, repeated.T)):
         for width in (1, 2):

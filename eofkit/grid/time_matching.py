@@ -25,7 +25,10 @@ def common_times(first: Clock, second: Clock) -> tuple[np.ndarray, np.ndarray]:
 
 
 def require_certain(first: Clock, second: Clock) -> None:
-    """Two parts of one record pair rightly at whichever end they are stamped."""
+    """Refuse to pair records whose stamps could be either end of their periods.
+
+    Two parts of one record are allowed, as they pair rightly at whichever end they are stamped.
+    """
     if first.doubt and second.doubt and first.calendar == second.calendar:
         shorter, longer = sorted((first.label_stamps, second.label_stamps), key=len)
         if np.isin(shorter, longer).all():
@@ -73,7 +76,7 @@ def _months(clock: Clock, other: Clock) -> np.ndarray:
 
 
 def _may_be_seasons(clock: Clock) -> bool:
-    """Running means are not meant: they go with the month of their stamp."""
+    """Whether samples may be seasonal or annual means. Running means count as monthly."""
     if clock.period.months:
         return clock.period.months > 1 and clock.fewest_months != 1
     return clock.fewest_months >= 12
@@ -104,5 +107,5 @@ def _years(clock: Clock, other: Clock) -> np.ndarray:
 
 
 def _is_end_of_year(clock: Clock) -> bool:
-    """pandas and xarray label a year by its last day."""
+    """Whether all stamps are at the end of December, where pandas and xarray label a year."""
     return bool((clock.label_stamps % YEAR >= 11 * MONTH + 29 * DAY).all())

@@ -34,13 +34,16 @@ class Validity:
 
     @property
     def declares(self) -> bool:
+        """Whether any value at all is invalid."""
         return self.low > -math.inf or self.high < math.inf or bool(self.all_marks)
 
     @property
     def all_marks(self) -> tuple[float, ...]:
+        """The `marks`, and netCDF's default fill if that applies."""
         return self.marks + (self.default_fill[:1] if self.default_fill else ())
 
     def marked(self, values: np.ndarray) -> np.ndarray:
+        """A mask of the values that equal one of the marks."""
         found = np.zeros_like(values, bool)
         for mark in self.all_marks:
             margin = self._margin(mark)
@@ -52,6 +55,7 @@ class Validity:
         return self.low - self._margin(self.low), self.high + self._margin(self.high)
 
     def invalid(self, values: np.ndarray) -> np.ndarray:
+        """A mask of the values that are marked or lie beyond the limits."""
         low, high = self.limits()
         return (values < low) | (values > high) | self.marked(values)
 
@@ -66,7 +70,7 @@ class Validity:
 
 
 def declared(array: xr.DataArray) -> Validity:
-    """The validity that the attributes and the packing of a decoded variable state."""
+    """The validity that a field states, also where arithmetic has lost its packing."""
     # Arithmetic keeps the attributes and the coordinates' encoding, but not the array's own.
     from_file = any("source" in coordinate.encoding for coordinate in coordinates(array).values())
     joined = array.size > math.prod(array.encoding.get("original_shape", array.shape))
@@ -80,6 +84,7 @@ def declared(array: xr.DataArray) -> Validity:
 
 
 def stated(variable: xr.Variable) -> Validity:
+    """The validity that the attributes and the packing of a decoded variable state."""
     if variable.dtype.kind not in "iuf":
         return Validity()
     attrs, encoding = variable.attrs, variable.encoding
@@ -89,7 +94,7 @@ def stated(variable: xr.Variable) -> Validity:
     unsigned = attribute(variable, "_Unsigned").lower() == "true"
 
     def decoded(key: str) -> np.ndarray:
-        """CF wants these in the packed type. Many files give floats, in the unpacked units."""
+        """An attribute, unpacked. CF wants it packed, but many files give unpacked floats."""
         values = _numbers(attrs, key)
         if unsigned and values.dtype.kind == "i":
             values = values.astype(np.int64) % 256**stored.itemsize

@@ -12,13 +12,13 @@ from eofkit.grid.axes import attribute, coordinates, role, without_time
 from eofkit.grid.geography import Geography, to_degrees
 from eofkit.grid.sphere import unit_vectors
 
-# Tables of each cell's nodes, counted from 1: FVCOM's and MPAS's.
+# FVCOM and MPAS list each cell's nodes in these tables, counting from 1.
 NODE_TABLES = {"nv": ("lat", "lon"), "verticesOnCell": ("latVertex", "lonVertex")}
 NODE_COUNTS = "nEdgesOnCell"
 
 
 class Vertices(NamedTuple):
-    """Degrees, with the corners along the last axis. NaN pads cells that have fewer."""
+    """Cells' corners in degrees, along the last axis. NaN pads cells that have fewer."""
 
     lat: np.ndarray
     lon: np.ndarray
@@ -26,14 +26,16 @@ class Vertices(NamedTuple):
     evidence: str
 
     def centres(self) -> np.ndarray:
-        """Unit vectors."""
+        """The centre of each cell's corners, as a unit vector."""
         sums = np.nansum(unit_vectors(self.lat, self.lon), axis=-2)
         return sums / np.maximum(np.linalg.norm(sums, axis=-1, keepdims=True), 1e-300)
 
 
 class Ugrid(NamedTuple):
+    """A mesh in the UGRID conventions."""
+
     faces: Vertices
-    nodes: np.ndarray  # Of each face, and −1 where it has fewer.
+    nodes: np.ndarray  # The nodes of each face, padded with −1.
     node_axes: dict[Hashable, xr.Variable]
 
 
@@ -67,11 +69,13 @@ def cell_bounds(
 
 
 def bounds_names(name: Hashable, coordinate: xr.Variable) -> list[str]:
+    """The names under which the bounds of a coordinate may be stored, the likeliest first."""
     customary = [f"{name}_bnds", f"{name}_bounds", f"{name}_vertices", f"vertices_{name}"]
     return [attribute(coordinate, "bounds"), *customary, str(name).replace("_center_", "_corner_")]
 
 
 def ugrid(dataset: xr.Dataset, array: xr.DataArray) -> Ugrid | None:
+    """The UGRID mesh on whose faces or nodes `array` lies, if there is one."""
     variables = dataset.variables
     mesh = variables.get(attribute(array, "mesh"))
     if mesh is None or attribute(array, "location") not in ("face", "node"):
@@ -125,7 +129,7 @@ def _from_table(dataset: xr.Dataset, array: xr.DataArray, geography: Geography) 
 def _from_corner_grid(
     dataset: xr.Dataset, array: xr.DataArray, geography: Geography
 ) -> Vertices | None:
-    """Arrays one longer than the centres' in both directions, as GEOS and xESMF write."""
+    """Corners from arrays one longer than the centres' both ways, as GEOS and xESMF write."""
     *faces, rows, columns = [1] + [array.sizes[dim] for dim in geography.dims]
     shape, found = (*faces[1:], rows + 1, columns + 1), {}
     for key, variable in dataset.variables.items():
@@ -140,7 +144,7 @@ def _from_corner_grid(
 
 
 def _surround(vertices: Vertices, geography: Geography, array: xr.DataArray) -> bool:
-    """False for corners that were left behind when the centres were changed or reordered."""
+    """Whether the corners surround the centres, as stale ones of a reordered grid do not."""
     points = geography.points({dim: array.sizes[dim] for dim in geography.dims})
     some = slice(None, None, max(1, points[0].size // 200))
     corners = [v.reshape(points[0].size, -1)[some] for v in (vertices.lat, vertices.lon)]

@@ -1,1 +1,1 @@
-"""Plain arrays only: the Matrix, wherever its numbers live, and the solvers."""
+"""The Matrix, wherever its numbers live, and the solvers. They know plain arrays only."""

@@ -25,21 +25,23 @@ _ONE_IN, _MOST_STEPS = 12, 6
 _FEWEST_DRAWS = 4
 
 
-class Coarse(NamedTuple):
-    guess: np.ndarray  # One block.
-    side: int  # That the vectors lie along, as in `Matrix.gram_side`.
+class CoarseStart(NamedTuple):
+    """The modes of a sample of the cells, as a first block and as a preconditioner."""
+
+    guess: np.ndarray  # The first block of the iteration.
+    side: int  # The axis along which the vectors lie, as in `Matrix.gram_side`.
     forecast: float  # The steps still needed, if they are many; else 0.
     is_trusted: bool  # Whether the modes wanted stand clear in the sample.
     following: np.ndarray  # The sample's modes beyond the block.
-    gains: np.ndarray  # Of each of those, in the residual of each mode of the block.
+    gains: np.ndarray  # The weight of each following mode in the correction of each residual.
 
     def corrections(self, residuals: np.ndarray) -> np.ndarray:
         """The residuals times λ·(λ − G)⁻¹, with G the sample's Gram matrix beyond the block."""
         return residuals + self.following @ (self.gains * (self.following.conj().T @ residuals))
 
 
-def coarse_start(matrix: Operator, count: int, rng: np.random.Generator) -> Coarse | None:
-    """For `count` modes, or None where a sample would not pay."""
+def coarse_start(matrix: Operator, count: int, rng: np.random.Generator) -> CoarseStart | None:
+    """A start for finding `count` modes, or None where sampling the cells would not pay."""
     data = data_of(matrix)
     (n, p), block = data.shape, krylov.block_size(count)
     most = 2**24 if isinstance(data.engine, Dask) else data.nbytes
@@ -61,7 +63,7 @@ def coarse_start(matrix: Operator, count: int, rng: np.random.Generator) -> Coar
     forecast = 6 / math.sqrt(gap) if 0 < gap < 0.15 else 0.0
     is_trusted = not forecast and values[count - 1] >= _FEWEST_DRAWS
     side = 0 if is_trusted and costs.can_iterate_in_time(matrix) else matrix.gram_side
-    # To the side of the cells, the following modes would cost a wide pass to carry over.
+    # Vectors along the cells get no following modes, which would cost a wide pass to carry over.
     rest = slice(block, block if side else 3 * block)
     vectors = np.hstack([ritz.vectors(), ritz.basis @ ritz.rotation[:, rest]])
     if sample.gram_side == 1:
@@ -71,6 +73,8 @@ def coarse_start(matrix: Operator, count: int, rng: np.random.Generator) -> Coar
     vectors /= np.maximum(np.linalg.norm(vectors, axis=0), tiny)
     weaker = np.maximum(ritz.spectrum[rest, None], tiny)
     gains = weaker / np.maximum(values - weaker, 0.1 * weaker)
-    # Noise gives a mode that the sample misses a foothold that the residuals cannot overlook.
+    # With some noise in the start, a mode that the sample misses still shows in the residuals.
     noise = (3e-4 if is_trusted else 3e-2) * rng.standard_normal((len(vectors), block))
-    return Coarse(vectors[:, :block] + noise, side, forecast, is_trusted, vectors[:, block:], gains)
+    return CoarseStart(
+        vectors[:, :block] + noise, side, forecast, is_trusted, vectors[:, block:], gains
+    )

@@ -19,7 +19,7 @@ USUAL_STEPS = 6
 
 
 class Costs(NamedTuple):
-    """Rough seconds on two cores. Only their ratios matter."""
+    """The rough seconds, on two cores, of each part of a solve. Only their ratios matter."""
 
     gram: float
     eigh: float
@@ -27,6 +27,7 @@ class Costs(NamedTuple):
 
 
 def estimate(matrix: Operator, count: int) -> Costs:
+    """The costs of forming the Gram matrix, of decomposing it, and of one Krylov step."""
     size, data = matrix.shape[matrix.gram_side], data_of(matrix)
     block = krylov.block_size(count)
     values = math.prod(data.shape) * data.dtype.itemsize / 4
@@ -40,9 +41,9 @@ def estimate(matrix: Operator, count: int) -> Costs:
     gram = access + (3e-12 if data.gram_side else 4e-12) * size * values
     product = access + 1.6e-11 * values * max(block, 18)
     if isinstance(matrix, Filtered):
-        # Filtering one column: two FFTs if the filter is complex, or else shifted sums.
-        filtering = data.shape[0] * matrix.lanes * (3e-8 if matrix.filters.is_complex else 2e-9)
-        column = 2 * filtering + 1.6e-11 * values * matrix.lanes
+        # Filtering one column takes two FFTs if the filter is complex, and else shifted sums.
+        filtering = data.shape[0] * matrix.expansion * (3e-8 if matrix.filters.is_complex else 2e-9)
+        column = 2 * filtering + 1.6e-11 * values * matrix.expansion
         product = access * (1 + data.gram_side) + column * block
         gram = 2 * access + column * size if matrix.gram_side else gram + filtering * size
     eigh = min(eigh_cost(size, count), USUAL_STEPS * gram_step_cost(size, count))
@@ -50,6 +51,7 @@ def estimate(matrix: Operator, count: int) -> Costs:
 
 
 def data_of(matrix: Operator) -> Matrix:
+    """The Matrix that holds the numbers, without any filters."""
     return matrix.base if isinstance(matrix, Filtered) else matrix
 
 
@@ -59,12 +61,13 @@ def is_subset(size: int, count: int) -> bool:
 
 
 def eigh_cost(size: int, count: int) -> float:
+    """The rough seconds that LAPACK takes for `count` eigenpairs of a matrix of this size."""
     whole = 1e-10 * size**3 + 4e-8 * size**2
     return whole * (0.4 + 2 * count / size) if is_subset(size, count) else whole
 
 
 def gram_step_cost(size: int, count: int) -> float:
-    """Of a Krylov step on a Gram matrix that is at hand."""
+    """The rough seconds of a Krylov step on a Gram matrix that is already formed."""
     block = krylov.block_size(count)
     return _algebra_cost(size, block) + 5e-11 * size**2 * block
 
@@ -75,7 +78,7 @@ def _algebra_cost(size: int, block: int) -> float:
 
 def choose_route(matrix: Operator, count: int) -> str:
     """The cost rule: "direct" unless a usual run of Krylov steps is cheaper, or it cannot fit."""
-    if not has_room_to_iterate(matrix.shape[matrix.gram_side], count):
+    if not is_large_enough_to_iterate(matrix.shape[matrix.gram_side], count):
         return "direct"
     cost = estimate(matrix, count)
     cheaper = cost.gram + cost.eigh <= USUAL_STEPS * cost.step
@@ -85,7 +88,7 @@ def choose_route(matrix: Operator, count: int) -> str:
 def is_worth_narrowing(matrix: Operator) -> bool:
     """Whether held float64 data are large enough, and memory ample enough, for a float32 copy."""
     data = data_of(matrix)
-    if np.finfo(data.dtype).bits == 32 or any(tile.room is None for tile in data.tiles.values()):
+    if np.finfo(data.dtype).bits == 32 or any(tile.buffer is None for tile in data.tiles.values()):
         return False
     large = data.nbytes > 2**24 and min(data.shape) > 256
     return large and fits_in_memory(1.5 * data.nbytes, HELD_SHARE)
@@ -101,11 +104,12 @@ def _is_in_memory(matrix: Operator) -> bool:
     return not isinstance(engine, Dask) and engine.scratch is None
 
 
-def has_room_to_iterate(size: int, count: int) -> bool:
+def is_large_enough_to_iterate(size: int, count: int) -> bool:
+    """Whether a Gram matrix of this size has room for the few blocks of a Krylov basis."""
     return size >= 4 * krylov.block_size(count)
 
 
 def gram_bytes(matrix: Operator) -> int:
-    """The sum, the parts on their way into it, and LAPACK's work space."""
+    """The memory of the direct route: the Gram matrix, its partial sums and LAPACK's work."""
     size = matrix.shape[1] if matrix.gram_side else data_of(matrix).shape[0]
     return 5 * size**2 * (16 if matrix.dtype.kind == "c" else 8)

@@ -1,4 +1,4 @@
-"""Who computes the tiles: threads of this process, or dask."""
+"""The engines that compute the tiles: threads of this process, or dask."""
 
 from __future__ import annotations
 
@@ -18,47 +18,49 @@ from eofkit.linalg.threads import in_shares, serial_blas
 from eofkit.linalg.tiles import Step, Tile, run_steps
 from eofkit.progress import Progress
 
-# Results so far. A key is (number of the output, part of the matrix that it describes).
-Tally = dict[tuple[int, Hashable], np.ndarray]
+# The results so far, by the number of the output and the part of the matrix that it describes.
+Totals = dict[tuple[int, Hashable], np.ndarray]
 _FAN_IN = 4
 
 
 class Job(NamedTuple):
-    """Compute a tile, whose last step gives one value for each key."""
+    """A tile to compute, whose last step gives one value for each key."""
 
     tile: Tile
     keys: tuple[tuple[int, Hashable], ...]
 
 
-def _sum(items: Iterable[tuple[Any, Any]], merges: Sequence[np.ufunc]) -> Tally:
+def _sum(items: Iterable[tuple[Any, Any]], merges: Sequence[np.ufunc]) -> Totals:
     """Merge values by key. Single precision is widened, so sums over tiles lose nothing."""
-    tally: Tally = {}
+    totals: Totals = {}
     ours = set()  # Keys whose arrays were made here, and may be overwritten.
     for key, value in items:
         if value is None:
             continue
-        if (held := tally.get(key)) is None:
-            tally[key] = value
+        if (held := totals.get(key)) is None:
+            totals[key] = value
             continue
         wide = np.result_type(held, value, np.float64) if held.dtype.kind in "fc" else None
         is_wide = wide is not None and held.dtype == wide
         reuse = key in ours and is_wide and held.ndim and held.shape == np.shape(value)
-        tally[key] = merges[key[0]](held, value, dtype=wide, out=held if reuse else None)
+        totals[key] = merges[key[0]](held, value, dtype=wide, out=held if reuse else None)
         ours.add(key)
-    return tally
+    return totals
 
 
-def _combine(merges: Sequence[np.ufunc], *tallies: Tally) -> Tally:
-    return _sum((item for tally in tallies for item in tally.items()), merges)
+def _combine(merges: Sequence[np.ufunc], *subtotals: Totals) -> Totals:
+    return _sum((item for totals in subtotals for item in totals.items()), merges)
 
 
 class Threads:
-    """Tiles that this process can reach: in memory, or in its scratch file."""
+    """The engine for tiles that this process can reach: in memory, or in its scratch file."""
 
     def __init__(self, scratch: Any = None) -> None:
         self.scratch = scratch
 
-    def run(self, jobs: Sequence[Job], merges: Sequence[np.ufunc]) -> Tally:
+    def run(self, jobs: Sequence[Job], merges: Sequence[np.ufunc]) -> Totals:
+        """Compute the jobs, and merge the values of each output with its ufunc in `merges`."""
+
         def results(share: Iterator[Job]) -> Iterator[tuple[Any, Any]]:
             for job in share:
                 yield from zip(job.keys, job.tile.load(), strict=True)
@@ -73,7 +75,7 @@ class Threads:
 
 
 class Dask:
-    """Tiles that are dask tasks: streamed from their source, or persisted on a cluster."""
+    """The engine for tiles that are dask tasks: streamed, or persisted on a cluster."""
 
     scratch = None
 
@@ -81,21 +83,26 @@ class Dask:
         # A cluster keeps panels only while their futures are alive.
         self._futures = _futures_of(persisted)
 
-    def run(self, jobs: Sequence[Job], merges: Sequence[np.ufunc]) -> Tally:
-        calls = [partial(_tally, job.tile.steps, job.keys, merges) for job in jobs]
-        tallies = applied("tile", calls, [[job.tile.source] for job in jobs])
-        while len(tallies) > _FAN_IN:  # As a tree on the workers: the client gets a few results.
-            groups = [tallies[i : i + _FAN_IN] for i in range(0, len(tallies), _FAN_IN)]
-            tallies = applied("combine", [partial(_combine, merges)] * len(groups), groups)
-        return _combine(merges, *compute(tallies, "Computing"))
+    def run(self, jobs: Sequence[Job], merges: Sequence[np.ufunc]) -> Totals:
+        """Do what `Threads.run` does, with a task for each job."""
+        calls = [partial(_run_job, job.tile.steps, job.keys, merges) for job in jobs]
+        subtotals = delayed_calls("tile", calls, [[job.tile.source] for job in jobs])
+        while len(subtotals) > _FAN_IN:  # The workers merge in a tree, so the client gets few.
+            groups = [subtotals[i : i + _FAN_IN] for i in range(0, len(subtotals), _FAN_IN)]
+            subtotals = delayed_calls("combine", [partial(_combine, merges)] * len(groups), groups)
+        return _combine(merges, *compute(subtotals, "Computing"))
 
     def persist(self, tiles: Sequence[Tile], consume: bool) -> list[Tile]:
-        """With `consume`, the workers may drop the panels that `tiles` come from, if ours."""
+        """Compute the tiles and keep them on the cluster.
+
+        With `consume`, the workers may drop the panels that `tiles` come from, if this engine
+        persisted them.
+        """
         import dask
 
         calls = [partial(run_steps, steps=tile.steps) for tile in tiles]
         with _large_graphs():
-            held = dask.persist(*applied("hold", calls, [[tile.source] for tile in tiles]))
+            held = dask.persist(*delayed_calls("hold", calls, [[tile.source] for tile in tiles]))
         if consume:
             for key in _futures_of([tile.source for tile in tiles]).keys() & self._futures.keys():
                 self._futures.pop(key).release()
@@ -106,8 +113,10 @@ class Dask:
         self._futures = {}
 
 
-def applied(kind: str, calls: Sequence[Callable[..., Any]], inputs: Sequence[list]) -> list[Any]:
-    """Each call on its Delayed inputs, as one layer: `dask.delayed` takes 0.5 ms for each."""
+def delayed_calls(
+    kind: str, calls: Sequence[Callable[..., Any]], inputs: Sequence[list]
+) -> list[Any]:
+    """A Delayed for each call on its inputs, in one layer: `dask.delayed` takes 0.5 ms each."""
     import uuid
 
     from dask.delayed import Delayed
@@ -132,7 +141,7 @@ def _futures_of(collections: Any) -> dict[Hashable, Any]:
     return {future.key: future for future in futures_of(collections)}
 
 
-def _tally(steps: Sequence[Step], keys: Sequence[Any], merges: Any, block: np.ndarray) -> Tally:
+def _run_job(steps: Sequence[Step], keys: Sequence[Any], merges: Any, block: np.ndarray) -> Totals:
     with serial_blas():
         return _sum(zip(keys, run_steps(block, steps), strict=True), merges)
 
@@ -157,13 +166,13 @@ def compute(lazy: Sequence[Any], label: str, **how: Any) -> Sequence[Any]:
     total = len(getattr(lazy[0], "dask", ())) if client is None else None
     with Progress(label, total) as progress, _large_graphs():
         if client is not None:
-            return _await(client, lazy, progress)
-        # Dask's five hooks, of which the fourth runs after each task.
+            return _gather(client, lazy, progress)
+        # A dask callback is a tuple of five hooks, of which the fourth runs after each task.
         hooks = (None, None, None, lambda *_: progress.advance(), None)
         return dask.compute(*lazy, callbacks=[*Callback.active, hooks], **how)
 
 
-def _await(client: Any, lazy: Sequence[Any], progress: Progress) -> list[Any]:
+def _gather(client: Any, lazy: Sequence[Any], progress: Progress) -> list[Any]:
     from distributed import wait
 
     futures = client.compute(list(lazy))
@@ -179,12 +188,15 @@ def _await(client: Any, lazy: Sequence[Any], progress: Progress) -> list[Any]:
 
 
 def _large_graphs() -> AbstractContextManager[None]:
-    """Means and weights travel inside the graph, so that they survive the loss of a worker."""
+    """Silence dask's warning about large graphs.
+
+    Means and weights travel inside the graph on purpose, so that they survive the loss of a worker.
+    """
     return nullcontext() if active_client() is None else ignoring("Sending large graph")
 
 
 def _forget_thread_pools() -> None:
-    """A forked process has dask's pools but none of their threads, and would wait for ever."""
+    """Reset dask's pools in a forked process, which lacks their threads and would hang."""
     if threaded := sys.modules.get("dask.threaded"):
         vars(threaded).update(default_pool=None, pools=defaultdict(dict), pools_lock=Lock())
 

@@ -23,20 +23,20 @@ Product = Callable[[np.ndarray], np.ndarray]
 
 
 class Filters(Protocol):
-    """The filters. `series` are n×L×k, with one n×k block for each filter."""
+    """L linear filters in time. A `series` is n×L×k, with one n×k block for each filter."""
 
-    rows: int  # m
-    copies: int  # L
+    rows: int  # The length m of a filtered series.
+    copies: int  # The number L of filters.
     is_complex: bool
 
     def apply(self, series: np.ndarray) -> np.ndarray:
-        """Σ Aₗ · series[:, l]"""
+        """The sum Σ Aₗ · series[:, l]."""
 
     def transposed(self, block: np.ndarray) -> np.ndarray:
         """The series Aₗᵀ · block, without conjugation."""
 
     def around(self, gram: np.ndarray) -> np.ndarray:
-        """Σ Aₗ · gram · Aₗᴴ"""
+        """The Gram matrix of the filtered series, Σ Aₗ · gram · Aₗᴴ."""
 
     def column_squares(self, matrix: Matrix) -> np.ndarray:
         """Σ|x|² down each of the L·p filtered columns."""
@@ -55,11 +55,11 @@ def filtered(matrix: Matrix, filters: Filters) -> Filtered | Matrix:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Filtered:
-    """It has the members of `Matrix` that `truncated_svd` uses, with the same meanings."""
+    """A filtered Matrix. It has the members of `Matrix` that `truncated_svd` uses."""
 
     base: Matrix
     filters: Filters
-    squares: np.ndarray | None = None  # Of the filtered columns, if they are known.
+    squares: np.ndarray | None = None  # The sums of squares of the filtered columns, if known.
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -74,12 +74,12 @@ class Filtered:
         return int(self.shape[0] > self.shape[1])
 
     @property
-    def lanes(self) -> int:
+    def expansion(self) -> int:
         """How many columns X is multiplied by, for each column of an operand."""
         return self.filters.copies * self.dtype.itemsize // self.base.dtype.itemsize
 
     def scaled(self, weights: np.ndarray) -> Filtered:
-        """Times diag(weights), which must be the same for each filter."""
+        """This matrix times diag(weights), which must be the same for each filter."""
         squares = None if self.squares is None else self.squares * weights**2
         return Filtered(self.base.scaled(weights[: self.base.shape[1]]), self.filters, squares)
 
@@ -95,13 +95,13 @@ class Filtered:
     def dot(self, right: np.ndarray) -> np.ndarray:
         def product(part: np.ndarray) -> np.ndarray:
             blocks = part.reshape(self.filters.copies, self.base.shape[1], -1).swapaxes(0, 1)
-            return self.filters.apply(self._through(self.base.dot, blocks))
+            return self.filters.apply(self._base_product(self.base.dot, blocks))
 
         return self._in_batches(product, right)
 
     def tdot(self, left: np.ndarray) -> np.ndarray:
         def product(part: np.ndarray) -> np.ndarray:
-            blocks = self._through(self.base.tdot, self.filters.transposed(part))
+            blocks = self._base_product(self.base.tdot, self.filters.transposed(part))
             return blocks.swapaxes(0, 1).reshape(self.shape[1], -1)
 
         return self._in_batches(product, left)
@@ -113,7 +113,7 @@ class Filtered:
             if self.base.gram_side == 1:
                 return self.dot(self.tdot(part.conj()).conj())
             series = self.filters.transposed(part.conj()).conj()
-            return self.filters.apply(self._through(self.base.gram_product, series))
+            return self.filters.apply(self._base_product(self.base.gram_product, series))
 
         return self._in_batches(product, block)
 
@@ -126,7 +126,7 @@ class Filtered:
         values = self.base.in_double().to_numpy("The direct solver")
         return self.filters.around(values @ values.conj().T)
 
-    def _through(self, product: Product, blocks: np.ndarray) -> np.ndarray:
+    def _base_product(self, product: Product, blocks: np.ndarray) -> np.ndarray:
         """One product with X for all filters. A real X takes complex columns as real pairs."""
         flat = np.ascontiguousarray(blocks).reshape(len(blocks), -1)
         if np.iscomplexobj(flat) and self.base.dtype.kind != "c":
@@ -137,8 +137,10 @@ class Filtered:
         return image.reshape(-1, *blocks.shape[1:])
 
     def _in_batches(self, product: Product, operand: np.ndarray) -> np.ndarray:
-        """The filters widen an operand, so a wide one goes a few columns at a time."""
-        column_bytes = 4 * self.lanes * sum(self.base.shape) * self.base.in_double().dtype.itemsize
+        """Apply `product` to a few columns at a time, since the filters widen its operand."""
+        column_bytes = (
+            4 * self.expansion * sum(self.base.shape) * self.base.in_double().dtype.itemsize
+        )
         width = operand.shape[1]
         while width > 1 and not fits_in_memory(width * column_bytes, 0.15):
             width = -(-width // 2)

@@ -6,14 +6,17 @@ import numpy as np
 
 
 def product(block: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """``block @ right``"""
     return block @ right if 4 * len(block) > block.shape[1] else (right.T @ block.T).T
 
 
 def transposed_product(block: np.ndarray, left: np.ndarray) -> np.ndarray:
+    """``block.T @ left``"""
     return (left.T @ block).T
 
 
 def row_gram(block: np.ndarray) -> np.ndarray:
+    """The Gram matrix of the rows, X Xᴴ."""
     if not np.iscomplexobj(block):
         return block @ block.T
     # numpy has no Hermitian product, and these real ones take half as long as a complex one.
@@ -23,6 +26,7 @@ def row_gram(block: np.ndarray) -> np.ndarray:
 
 
 def column_gram(block: np.ndarray) -> np.ndarray:
+    """The Gram matrix of the columns, Xᵀ X̄."""
     return row_gram(block.T)
 
 
@@ -44,6 +48,7 @@ def weigh(
     out: np.ndarray | None = None,
     dtype: np.dtype | None = None,
 ) -> np.ndarray:
+    """``block * weights``, written to `out` or to a new array of this `dtype`."""
     if out is None and dtype is not None:
         out = np.empty(block.shape, dtype)
     return np.multiply(block, weights, out=out, casting="same_kind")

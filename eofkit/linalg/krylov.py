@@ -45,7 +45,10 @@ def start_block(guess: np.ndarray, count: int, like: Any, rng: np.random.Generat
 
 
 def block_size(count: int) -> int:
-    """At least `count`, to find all of a repeated eigenvalue, and a multiple of 8 for BLAS."""
+    """The width of a block for `count` eigenpairs.
+
+    It exceeds `count`, to find all of a repeated eigenvalue, and is a multiple of 8 for BLAS.
+    """
     return -(-(count + 4) // 8) * 8
 
 
@@ -53,18 +56,18 @@ def iterate(
     product: Callable[[np.ndarray], np.ndarray],
     start: np.ndarray,
     rng: np.random.Generator,
-    steer: Callable[[Ritz], np.ndarray] | None = None,
+    directions: Callable[[Ritz], np.ndarray] | None = None,
 ) -> Iterator[Ritz]:
     """Yield better estimates after each product, without end. `start` is a size×block guess.
 
-    `steer` gives the directions to add to the basis, in place of all that the residuals span.
+    `directions` gives the vectors to add to the basis, in place of all that the residuals span.
     """
     size, block = start.shape
     most = min(_BLOCKS_BEFORE_RESTART * block, size)
     basis = np.empty((size, most), start.dtype, order="F")
     projected = np.zeros((most, most), start.dtype)
     fresh, used = _orthonormal(start), 0
-    # What the images of the basis, from column `first` on, have outside it.
+    # `outside` is the part outside the basis of the images of its columns from `first` on.
     outside, first = start[:, :0], 0
     while True:
         new = slice(used, used + fresh.shape[1])
@@ -74,10 +77,10 @@ def iterate(
         image = product(fresh)
         projected[:used, new] = overlap = known.conj().T @ image
         image = image - known @ overlap
-        if steer is None:
+        if directions is None:
             outside, first = image, new.start  # Earlier blocks map into the basis.
         else:
-            # From the older images, so that rounding in a product cannot stall the residuals.
+            # These come from the older images, so that rounding cannot stall the residuals.
             projected[: new.start, new] = shared = outside.conj().T @ fresh
             outside = np.hstack([outside - fresh @ shared.conj().T, image])
         values, rotation = np.linalg.eigh(projected[:used, :used], UPLO="U")
@@ -87,7 +90,7 @@ def iterate(
         ritz = Ritz(values[:block], norms, residuals, known, values, rotation)
         yield ritz
 
-        fresh = (outside if steer is None else steer(ritz))[:, : size - used]
+        fresh = (outside if directions is None else directions(ritz))[:, : size - used]
         # Where the operator's rank runs out, noise at rounding level supplies new directions.
         fresh = fresh + (rng.random(fresh.shape) - 0.5) * (3e-17 * (abs(values[0]) or 1))
         fresh = _orthonormal(fresh - known @ (known.conj().T @ fresh))
@@ -101,11 +104,15 @@ def iterate(
 
 
 def _orthonormal(block: np.ndarray) -> np.ndarray:
-    """From the small Gram matrix, far faster than QR, unless the columns are near dependent."""
+    """Orthonormal columns with the same span.
+
+    They come from the small Gram matrix, which is far faster than QR, unless they are nearly
+    dependent.
+    """
     gram = block.conj().T @ block
     sizes = np.sqrt(gram.diagonal().real)
     values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes))
     if values[:1].min(initial=1) < 1e-3:
         return np.linalg.qr(block / sizes)[0]
-    # The symmetric inverse root, which moves each column least.
+    # The symmetric inverse root moves each column least.
     return block @ ((vectors / np.sqrt(values) / sizes[:, None]) @ vectors.conj().T)

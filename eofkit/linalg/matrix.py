@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 
 from eofkit.linalg import kernels
 from eofkit.linalg.engines import Dask, Engine, Job, Threads, active_client
-from eofkit.linalg.small import drawn_evenly
+from eofkit.linalg.small import systematic_sample
 from eofkit.linalg.threads import in_shares, thread_count
 from eofkit.linalg.tiles import Index, Step, Tile, as_index, column_squares, length, spans
 from eofkit.settings import fits_in_memory, memory_budget, require_memory
@@ -38,7 +38,7 @@ PER_ROW, PER_COLUMN, PER_MATRIX = Per("row"), Per("column"), Per("matrix")
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Matrix:
-    """Tile (i, j) holds the rows ``rows[i]`` and the columns ``columns[j]``.
+    """A matrix in tiles. Tile (i, j) holds the rows ``rows[i]`` and columns ``columns[j]``.
 
     Column `weights` are never multiplied into the tiles: the products apply them to their thin
     operands, so `scaled` is free.
@@ -50,7 +50,7 @@ class Matrix:
     dtype: np.dtype
     engine: Engine
     weights: np.ndarray | None = None
-    squares: np.ndarray | None = None  # Of the unweighted columns, where `hold` has summed them.
+    squares: np.ndarray | None = None  # The unweighted columns' sums of squares, after `hold`.
 
     @cached_property
     def shape(self) -> tuple[int, int]:
@@ -62,7 +62,7 @@ class Matrix:
 
     @property
     def gram_side(self) -> int:
-        """0 if the Gram matrix is X Xᴴ (n×n), 1 if it is Xᵀ X̄ (p×p): the side left uncut."""
+        """The axis left uncut: 0 if the Gram matrix is X Xᴴ (n×n), and 1 if Xᵀ X̄ (p×p)."""
         if len(self.rows) == len(self.columns) == 1:
             return int(self.shape[0] > self.shape[1])
         return int(len(self.rows) > 1)
@@ -88,7 +88,7 @@ class Matrix:
         change the tile; if it `writes`, it accepts a destination as ``out=``.
         """
         if self.weights is not None:
-            full = self._plain().map(kernels.weigh, by_column=[self._narrow(self.weights)])
+            full = self._unweighted().map(kernels.weigh, by_column=[self._cast(self.weights)])
             return full.map(
                 function, by_row=by_row, by_column=by_column, dtype=dtype, writes=writes
             )
@@ -101,9 +101,10 @@ class Matrix:
         return Matrix(self.rows, self.columns, tiles, np.dtype(dtype or self.dtype), self.engine)
 
     def astype(self, dtype: DTypeLike) -> Matrix:
+        """The same matrix, with its tiles converted as they are used."""
         if np.dtype(dtype) == self.dtype:
             return self
-        cast = self._plain().map(partial(np.asarray, dtype=dtype), dtype=dtype)
+        cast = self._unweighted().map(partial(np.asarray, dtype=dtype), dtype=dtype)
         return dataclasses.replace(cast, weights=self.weights, squares=self.squares)
 
     def in_double(self) -> Matrix:
@@ -116,7 +117,7 @@ class Matrix:
         weights = np.ones(self.shape[1]) if self.weights is None else self.weights
         dtype = np.dtype(np.complex64 if self.dtype.kind == "c" else np.float32)
         weigh = partial(kernels.weigh, dtype=dtype)
-        narrow = self._plain().map(weigh, by_column=[weights / size], dtype=dtype, writes=True)
+        narrow = self._unweighted().map(weigh, by_column=[weights / size], dtype=dtype, writes=True)
         return narrow.hold().scaled(np.full(len(weights), size))
 
     def select(self, rows: np.ndarray | None = None, columns: np.ndarray | None = None) -> Matrix:
@@ -153,10 +154,10 @@ class Matrix:
         for (i, j), tile in self.map(function, by_row=by_row, by_column=by_column).tiles.items():
             part = {"row": i, "column": j, "matrix": 0}
             jobs.append(Job(tile, tuple((k, part[out.axis]) for k, out in enumerate(outputs))))
-        tally = self.engine.run(jobs, [output.merge for output in outputs])
+        totals = self.engine.run(jobs, [output.merge for output in outputs])
         parts = {"row": self.rows, "column": self.columns, "matrix": None}
         return [
-            _assemble({j: value for (i, j), value in tally.items() if i == k}, parts[output.axis])
+            _assemble({j: value for (i, j), value in totals.items() if i == k}, parts[output.axis])
             for k, output in enumerate(outputs)
         ]
 
@@ -182,11 +183,11 @@ class Matrix:
         With `consume`, tiles overwrite the memory that they were computed from, which leaves
         every earlier Matrix on that memory invalid.
         """
-        held = jobs = self._plain()
+        held = jobs = self._unweighted()
         if isinstance(self.engine, Threads):
-            rooms = self._rooms(consume)
-            writing = {key: self.tiles[key].into(room) for key, room in rooms.items()}
-            kept = {key: Tile(room, room=room) for key, room in rooms.items()}
+            buffers = self._buffers(consume)
+            writing = {key: self.tiles[key].into(buffer) for key, buffer in buffers.items()}
+            kept = {key: Tile(buffer, buffer=buffer) for key, buffer in buffers.items()}
             jobs = dataclasses.replace(held, tiles=self.tiles | writing)
             held = dataclasses.replace(held, tiles=self.tiles | kept)
         elif active_client() is not None:
@@ -197,12 +198,14 @@ class Matrix:
         squares = jobs.fold(column_squares, PER_COLUMN)
         return dataclasses.replace(held, weights=self.weights, squares=squares)
 
-    def _rooms(self, consume: bool) -> dict[tuple[int, int], np.ndarray]:
+    def _buffers(self, consume: bool) -> dict[tuple[int, int], np.ndarray]:
         """Memory for as many tiles as may be held."""
         shapes = {(i, j): (length(self.rows[i]), length(self.columns[j])) for i, j in self.tiles}
-        owned = {key: tile.room for key, tile in self.tiles.items() if tile.room is not None}
-        if consume and owned and all(room.dtype == self.dtype for room in owned.values()):
-            return {key: room[: shapes[key][0], : shapes[key][1]] for key, room in owned.items()}
+        owned = {key: tile.buffer for key, tile in self.tiles.items() if tile.buffer is not None}
+        if consume and owned and all(buffer.dtype == self.dtype for buffer in owned.values()):
+            return {
+                key: buffer[: shapes[key][0], : shapes[key][1]] for key, buffer in owned.items()
+            }
         if self.engine.scratch is not None:
             return {}  # The budget is spent already.
         keys = list(shapes)
@@ -219,7 +222,7 @@ class Matrix:
         """Σ|x|² down each column."""
         squares = self.squares
         if squares is None:
-            squares = self._plain().fold(column_squares, PER_COLUMN)
+            squares = self._unweighted().fold(column_squares, PER_COLUMN)
         return squares if self.weights is None else squares * self.weights**2
 
     def sketch(self, count: int) -> np.ndarray:
@@ -228,10 +231,10 @@ class Matrix:
         Their n×n Gram matrix estimates that of the whole, up to a factor.
         """
         squares = self.column_squares()
-        drawn = drawn_evenly(squares, count)
-        columns = self._plain().select(columns=drawn).to_numpy()
+        drawn = systematic_sample(squares, count)
+        columns = self._unweighted().select(columns=drawn).to_numpy()
         sizes = np.sqrt(squares[drawn]) / (1 if self.weights is None else self.weights[drawn])
-        columns /= self._narrow(sizes)
+        columns /= self._cast(sizes)
         return columns
 
     def dot(self, right: np.ndarray) -> np.ndarray:
@@ -239,38 +242,41 @@ class Matrix:
         if self.weights is not None:
             right = right * self.weights[:, None]
         size = np.abs(right).max(initial=0) or 1.0  # Keeps float32 in range.
-        return size * self._plain().fold(
-            kernels.product, PER_ROW, by_column=[self._narrow(right / size)]
+        return size * self._unweighted().fold(
+            kernels.product, PER_ROW, by_column=[self._cast(right / size)]
         )
 
     def tdot(self, left: np.ndarray) -> np.ndarray:
         """Xᵀ @ left, without conjugation, for a thin n×k `left`."""
-        product = self._plain().fold(
-            kernels.transposed_product, PER_COLUMN, by_row=[self._narrow(left)]
+        product = self._unweighted().fold(
+            kernels.transposed_product, PER_COLUMN, by_row=[self._cast(left)]
         )
         return product if self.weights is None else product * self.weights[:, None]
 
     def gram(self) -> np.ndarray:
-        """X Xᴴ or Xᵀ X̄: see `gram_side`."""
+        """The Gram matrix, X Xᴴ or Xᵀ X̄ as `gram_side` says."""
         weights, size = self._unit_weights()
-        plain = self._plain()
+        unweighted = self._unweighted()
         if self.gram_side == 1:
-            gram = _in_order(plain.fold(kernels.column_gram, PER_MATRIX), self.columns[0])
+            gram = _in_order(unweighted.fold(kernels.column_gram, PER_MATRIX), self.columns[0])
             return gram * np.outer(weights, weights) * size**2
-        weighted = plain.map(kernels.weigh, by_column=[self._narrow(weights)], writes=True)
+        weighted = unweighted.map(kernels.weigh, by_column=[self._cast(weights)], writes=True)
         gram = _with_wider_panels(weighted).fold(kernels.row_gram, PER_MATRIX)
         return _in_order(gram, self.rows[0]) * size**2
 
     def gram_product(self, block: np.ndarray) -> np.ndarray:
         """``gram() @ block`` in one pass, without the Gram matrix."""
         weights, size = self._unit_weights()
-        plain = self._plain()
+        unweighted = self._unweighted()
         if self.gram_side == 1:
-            operand = self._narrow(block * weights[:, None])
-            product = plain.fold(kernels.column_step, PER_COLUMN, by_column=[operand])
+            operand = self._cast(block * weights[:, None])
+            product = unweighted.fold(kernels.column_step, PER_COLUMN, by_column=[operand])
             return product * weights[:, None] * size**2
-        basis, squares = self._narrow(block), self._narrow(weights[:, None] ** 2)
-        return plain.fold(kernels.row_step, PER_ROW, by_row=[basis], by_column=[squares]) * size**2
+        basis, squares = self._cast(block), self._cast(weights[:, None] ** 2)
+        return (
+            unweighted.fold(kernels.row_step, PER_ROW, by_row=[basis], by_column=[squares])
+            * size**2
+        )
 
     def to_numpy(self, purpose: str = "This method", copies: float = 1) -> np.ndarray:
         """A new array of all values. It is refused if `copies` of it exceed the memory budget."""
@@ -290,10 +296,10 @@ class Matrix:
         """Give back any scratch space now, rather than when the Matrix is collected."""
         self.engine.close()
 
-    def _plain(self) -> Matrix:
+    def _unweighted(self) -> Matrix:
         return self if self.weights is None else dataclasses.replace(self, weights=None)
 
-    def _narrow(self, operand: np.ndarray) -> np.ndarray:
+    def _cast(self, operand: np.ndarray) -> np.ndarray:
         """`operand` in the tiles' precision, so that a product does not widen the tile."""
         real = np.finfo(self.dtype).dtype
         dtype = np.result_type(real, np.complex64) if np.iscomplexobj(operand) else real

@@ -19,7 +19,7 @@ _REMEDY = (
 
 
 class Scratch:
-    """The file has no name, so the system frees it however the process ends.
+    """A temporary file without a name, so the system frees it however the process ends.
 
     It is read with plain reads: mapped pages would count as resident memory.
     """
@@ -40,6 +40,7 @@ class Scratch:
             raise self._refusal(f"it cannot be written ({error.strerror})") from error
 
     def write(self, offset: int, values: np.ndarray) -> None:
+        """Write the values, in C order, at this offset in bytes."""
         values = np.ascontiguousarray(values)
         try:
             with self._lock:
@@ -50,6 +51,7 @@ class Scratch:
             raise self._refusal(f"writing failed ({error.strerror})") from error
 
     def read(self, offset: int, count: int, dtype: np.dtype) -> np.ndarray:
+        """Read `count` values from this offset in bytes."""
         values = np.empty(count, dtype)
         with self._lock:
             self._file.seek(offset)
@@ -58,7 +60,7 @@ class Scratch:
 
     def close(self) -> None:
         with self._lock:
-            self._file.raw.close()  # The raw file: a failed write may have left bytes to flush.
+            self._file.raw.close()  # Closing the buffer would retry a write that failed.
 
     def _refusal(self, cause: str) -> EofkitError:
         return EofkitError(

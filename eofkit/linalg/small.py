@@ -13,20 +13,20 @@ def nearest_orthonormal(matrix: np.ndarray) -> np.ndarray:
     return left @ right
 
 
-def drawn_evenly(shares: np.ndarray, count: int) -> np.ndarray:
+def systematic_sample(shares: np.ndarray, count: int) -> np.ndarray:
     """`count` positions, evenly spaced along the running sum of `shares`."""
     running = np.cumsum(shares)
     return np.searchsorted(running, (np.arange(count) + 0.5) * running[-1] / count)
 
 
-def pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For each row, the upper triangle of its outer product in the two, packed."""
+def packed_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The upper triangle of the outer product of each row of `first` with that of `second`."""
     i, j = np.triu_indices(first.shape[1])
     return first.take(i, 1) * second.take(j, 1)
 
 
-def unpacked(triangles: np.ndarray) -> np.ndarray:
-    """A stack of symmetric matrices, from rows packed as by `pairs`."""
+def unpack_symmetric(triangles: np.ndarray) -> np.ndarray:
+    """A stack of symmetric matrices, from rows packed as by `packed_products`."""
     size = math.isqrt(2 * triangles.shape[1])
     places, upper = np.empty((size, size), int), np.triu_indices(size)
     places[upper] = places.T[upper] = np.arange(triangles.shape[1])

@@ -1,4 +1,4 @@
-"""From N-d numpy or dask arrays to a Matrix, computing each source chunk once.
+"""Making a Matrix of N-d numpy or dask arrays, computing each source chunk once.
 
 The leading `n_sample_dims` axes of each array become the rows. The other axes become columns,
 and several arrays stand side by side.
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from eofkit.linalg.engines import Dask, Threads, active_client, applied, compute
+from eofkit.linalg.engines import Dask, Threads, active_client, compute, delayed_calls
 from eofkit.linalg.matrix import HELD_SHARE, Matrix
 from eofkit.linalg.scratch import Scratch
 from eofkit.linalg.threads import thread_count
@@ -24,7 +24,7 @@ from eofkit.settings import fits_in_memory, memory_budget
 _CLUSTER_PANEL_BYTES = 2**26
 # Less than this is no larger than a result, and a cluster's latency would be all of the fit.
 _SMALL_BYTES = 2**20
-# Set aside for the means, weights and patterns, which on a fine grid are no small part.
+# This much is set aside for the means, weights and patterns, which are large on a fine grid.
 _BYTES_PER_CELL = 300
 
 
@@ -36,27 +36,27 @@ def as_matrix(values: np.ndarray) -> Matrix:
 def streamed(arrays: Sequence[Any], n_sample_dims: int) -> Matrix:
     """A Matrix for a single pass: every pass reads the source again."""
     if all(isinstance(array, np.ndarray) for array in arrays):
-        return _viewed(arrays, n_sample_dims)
-    return _delayed(*_flattened(arrays, n_sample_dims), Dask())
+        return _from_numpy(arrays, n_sample_dims)
+    return _from_dask(*_flattened(arrays, n_sample_dims), Dask())
 
 
 def ingested(arrays: Sequence[Any], n_sample_dims: int) -> Matrix:
     """A Matrix for many passes, cut along its long side. Lazy sources are read once, here."""
     if all(isinstance(array, np.ndarray) for array in arrays):
-        return _viewed(arrays, n_sample_dims)
+        return _from_numpy(arrays, n_sample_dims)
     flat, orders = _flattened(arrays, n_sample_dims)
     long_side = int(flat.shape[1] >= flat.shape[0])
     client = active_client()
     if client is not None and flat.nbytes < _SMALL_BYTES:
-        return _viewed(compute(arrays, "Reading"), n_sample_dims)
+        return _from_numpy(compute(arrays, "Reading"), n_sample_dims)
     if client is None:
-        return _stored(flat, orders, long_side)
+        return _read_into_store(flat, orders, long_side)
     size = min(_CLUSTER_PANEL_BYTES, flat.nbytes // max(2, sum(client.nthreads().values())))
     width = max(16, size // (flat.shape[1 - long_side] * flat.dtype.itemsize))
     if flat.numblocks[1 - long_side] > 1 or not width / 3 <= flat.chunksize[long_side] <= 2 * width:
         flat = flat.rechunk({long_side: width, 1 - long_side: -1})
     flat = flat.persist()
-    return _delayed(flat, orders, Dask(flat))
+    return _from_dask(flat, orders, Dask(flat))
 
 
 def float_type(arrays: Sequence[Any]) -> np.dtype:
@@ -67,8 +67,8 @@ def float_type(arrays: Sequence[Any]) -> np.dtype:
     )
 
 
-def _viewed(arrays: Sequence[Any], n_sample_dims: int) -> Matrix:
-    """Tiles are boxes of the N-d arrays, so no order of dimensions needs a full copy."""
+def _from_numpy(arrays: Sequence[Any], n_sample_dims: int) -> Matrix:
+    """A Matrix whose tiles are boxes of the N-d arrays, so that none needs a full copy."""
     dtype, sample_shape = float_type(arrays), arrays[0].shape[:n_sample_dims]
     widths = [math.prod(array.shape[n_sample_dims:]) for array in arrays]
     n, p = math.prod(sample_shape), sum(widths)
@@ -145,7 +145,7 @@ def _chunk_spans(sizes: Sequence[int]) -> list[slice]:
     return [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
 
 
-def _delayed(flat: Any, orders: Sequence[np.ndarray], engine: Dask) -> Matrix:
+def _from_dask(flat: Any, orders: Sequence[np.ndarray], engine: Dask) -> Matrix:
     flat = flat.rechunk([tuple(filter(None, sizes)) for sizes in flat.chunks])
     rows, columns = (
         [as_index(order[span]) for span in _chunk_spans(sizes)]
@@ -156,7 +156,7 @@ def _delayed(flat: Any, orders: Sequence[np.ndarray], engine: Dask) -> Matrix:
 
 
 class _Store:
-    """Where source chunks land: the leading panels in memory, and the rest in scratch.
+    """The destination of source chunks: the leading panels in memory, and the rest in scratch.
 
     In scratch each panel is contiguous, and is made of one piece for each chunk across it.
     """
@@ -177,6 +177,7 @@ class _Store:
                 self.spilled += [slice(start + cut.start, start + cut.stop) for cut in cuts]
 
     def oriented(self, long: Any, short: Any) -> tuple[Any, Any]:
+        """Put what belongs to the long and the short side in the order (rows, columns)."""
         return (short, long) if self.long_side else (long, short)
 
     def put(self, rows: slice, columns: slice, block: np.ndarray) -> None:
@@ -205,8 +206,8 @@ class _Store:
     def matrix(self, orders: Sequence[np.ndarray]) -> Matrix:
         width = panel_width(self.short, self.held, cuts_lines=self.long_side == 1)
         panels = spans(self.held, width) if self.held else []
-        rooms = [self.memory[self.oriented(panel, slice(None))] for panel in panels]
-        tiles = [Tile(room, room=room) for room in rooms]
+        buffers = [self.memory[self.oriented(panel, slice(None))] for panel in panels]
+        tiles = [Tile(buffer, buffer=buffer) for buffer in buffers]
         tiles += [Tile(partial(self.read, panel)) for panel in self.spilled]
         long = [as_index(orders[self.long_side][panel]) for panel in panels + self.spilled]
         rows, columns = self.oriented(long, [as_index(orders[1 - self.long_side])])
@@ -219,7 +220,8 @@ def _unit_bytes(total: int) -> int:
     return min(max(2**23, total // 1024), memory_budget() // (16 * thread_count()))
 
 
-def _stored(flat: Any, orders: Sequence[np.ndarray], long_side: int) -> Matrix:
+def _read_into_store(flat: Any, orders: Sequence[np.ndarray], long_side: int) -> Matrix:
+    """Compute each chunk of `flat` once, into memory as far as it fits and else into scratch."""
     import dask
 
     held = flat.shape[long_side]
@@ -235,10 +237,10 @@ def _stored(flat: Any, orders: Sequence[np.ndarray], long_side: int) -> Matrix:
     store = _Store(flat, long_side, held)
     places = itertools.product(*map(_chunk_spans, flat.chunks))
     calls = [partial(store.put, rows, columns) for rows, columns in places]
-    puts = applied("put", calls, [[block] for block in flat.to_delayed().flat])
-    batch = min(32, 1 + 2**20 // max(chunk_bytes, 1))  # Handing over a small chunk outlasts it.
+    puts = delayed_calls("put", calls, [[block] for block in flat.to_delayed().flat])
+    batch = min(32, 1 + 2**20 // max(chunk_bytes, 1))  # Small chunks cost less than scheduling.
     try:
-        whole = applied("read", [_nothing], [puts])
+        whole = delayed_calls("read", [_barrier], [puts])
         compute(whole, "Reading", scheduler="threads", num_workers=workers, chunksize=batch)
     except BaseException:
         if store.scratch is not None:
@@ -247,7 +249,8 @@ def _stored(flat: Any, orders: Sequence[np.ndarray], long_side: int) -> Matrix:
     return store.matrix(orders)
 
 
-def _nothing(*_: None) -> None:
+def _barrier(*_: None) -> None:
+    """Do nothing, as a task that waits for all of its inputs."""
     return None
 
 
@@ -260,6 +263,7 @@ def _coarsened(flat: Any, long_side: int) -> Any:
 
 
 def _joined(sizes: Sequence[int], most: int) -> tuple[int, ...]:
+    """Sums of consecutive `sizes`, each up to `most` unless a single size is larger."""
     joined = [0]
     for size in sizes:
         if joined[-1] and joined[-1] + size > most:

@@ -14,7 +14,7 @@ import numpy as np
 
 from eofkit.errors import EofkitError
 from eofkit.linalg import costs, krylov
-from eofkit.linalg.coarse import Coarse, coarse_start
+from eofkit.linalg.coarse import CoarseStart, coarse_start
 from eofkit.linalg.costs import Operator, choose_route
 from eofkit.linalg.engines import Dask
 from eofkit.linalg.matrix import Matrix
@@ -70,7 +70,7 @@ def truncated_svd(
         vectors = search.leading(min(count, *matrix.shape))[1]
     in_single, side, route = _is_single(search.matrix), search.side, search.route
     squares = np.append(search.estimates, 0.0)
-    del search  # Its Gram matrix, or its copy of the data.
+    del search  # This frees its Gram matrix, or its copy of the data.
     with serial_blas():
         left, values, projections = _triplets(
             matrix if in_single else matrix.in_double(), weights, vectors, side, in_single
@@ -83,6 +83,7 @@ def truncated_svd(
 
 
 def unconverged(steps: int) -> EofkitError:
+    """The error for a Krylov iteration that is still short of its tolerance after `steps`."""
     return EofkitError(
         f"The randomized solver did not converge in {steps} steps, because the leading "
         'eigenvalues are nearly equal. Pass solver="direct".'
@@ -90,7 +91,7 @@ def unconverged(steps: int) -> EofkitError:
 
 
 def _cut_along_long_side(matrix: Matrix) -> Matrix:
-    """Masking can leave the uncut side the longer by far; what is left is then small."""
+    """The matrix tiled anew if masking has left its uncut side far longer than the other."""
     side = matrix.gram_side
     lopsided = matrix.shape[side] > max(2 * matrix.shape[1 - side], 256)
     local = not isinstance(matrix.engine, Dask) or matrix.nbytes < 2**24
@@ -136,7 +137,7 @@ class _Search:
     ) -> None:
         self.given = self.matrix = matrix
         self.solver, self.rng, self.noise = solver, rng, noise
-        self.side = matrix.gram_side  # That the vectors lie along.
+        self.side = matrix.gram_side  # The axis along which the vectors lie.
         self.size = matrix.shape[self.side]
         self.route = ""
         self.gram: np.ndarray | None = None
@@ -146,7 +147,7 @@ class _Search:
         self.target = 0.0  # The sum of eigenvalues to reach, if the count is still open.
 
     def leading(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """At most `count` eigenpairs: those above the rounding floor."""
+        """The leading eigenpairs that are above the rounding floor, up to `count` of them."""
         if count > self.size // 4:
             self._widen()  # The tail of a whole spectrum is nearly always too weak for float32.
         values, vectors = self._solve(count)
@@ -184,8 +185,8 @@ class _Search:
         if _is_single(self.matrix):
             self.matrix, self.gram = self.given.in_double(), None
 
-    def _turn_back(self) -> None:
-        """To the side of the Gram matrix, if a coarse start led to the other."""
+    def _return_to_gram_side(self) -> None:
+        """Carry the vectors to the side of the Gram matrix, if a coarse start left it."""
         if self.side != self.matrix.gram_side:
             self.guess, self.side = self.matrix.tdot(self.guess.conj()), 1
 
@@ -198,32 +199,32 @@ class _Search:
 
     def _solve(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """At least `count` eigenpairs, converged unless they fall far short of the target."""
-        self._turn_back()
+        self._return_to_gram_side()
         route = choose_route(self.matrix, count) if self.solver == "auto" else self.solver
-        can_iterate = self.gram is None and costs.has_room_to_iterate(self.size, count)
+        can_iterate = self.gram is None and costs.is_large_enough_to_iterate(self.size, count)
         if route == "randomized" and can_iterate:
-            self.route, patience = route, math.inf
+            self.route, step_budget = route, math.inf
             if self.solver == "auto" and fits_in_memory(costs.gram_bytes(self.matrix), 0.4):
                 gram, _, step = costs.estimate(self.matrix, count)
-                patience = (gram + costs.eigh_cost(self.size, count)) / step
+                step_budget = (gram + costs.eigh_cost(self.size, count)) / step
             with serial_blas():
                 coarse = None if self.guess.size else coarse_start(self.matrix, count, self.rng)
             if coarse is not None:
                 self.guess, self.side = coarse.guess, coarse.side
-            if coarse is None or coarse.forecast <= patience:
-                if found := self._iterate(count, patience, coarse):
+            if coarse is None or coarse.forecast <= step_budget:
+                if found := self._iterate(count, step_budget, coarse):
                     return found
             self.is_flat = True
-            self._turn_back()
+            self._return_to_gram_side()
         self.route = "direct"
         if self.gram is None:
             if self.size > 256:
                 need = costs.gram_bytes(self.matrix)
                 require_memory(need, f"The direct solver for {count:,} modes")
             self.gram = self.matrix.gram()
-        patience = costs.eigh_cost(self.size, count) / costs.gram_step_cost(self.size, count)
-        if patience > (6 if self.is_flat else 2) * costs.USUAL_STEPS:
-            if found := self._iterate(count, patience):
+        step_budget = costs.eigh_cost(self.size, count) / costs.gram_step_cost(self.size, count)
+        if step_budget > (6 if self.is_flat else 2) * costs.USUAL_STEPS:
+            if found := self._iterate(count, step_budget):
                 return found
         if costs.is_subset(self.size, count) and not self.target:
             from scipy.linalg import eigh
@@ -236,36 +237,36 @@ class _Search:
         return values[::-1], vectors[:, ::-1]
 
     def _iterate(
-        self, count: int, patience: float, coarse: Coarse | None = None
+        self, count: int, step_budget: float, coarse: CoarseStart | None = None
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Krylov steps to convergence, or None once more than `patience` steps seem to be left."""
+        """The converged eigenpairs, or None once more than `step_budget` steps seem left."""
         start = krylov.start_block(self.guess, count, self.matrix.dtype, self.rng)
         worst: list[float] = []
 
-        def steer(ritz: krylov.Ritz) -> np.ndarray:
-            """After two whole blocks, only the half that lags most, which costs a third less."""
+        def directions(ritz: krylov.Ritz) -> np.ndarray:
+            """The corrections; after two steps only the slower half, which saves a third."""
             assert coarse is not None
             corrections = coarse.corrections(ritz.residuals)
             if len(worst) < 2 or start.shape[1] == 8:
                 return corrections
-            lags = np.append(excess, np.zeros(start.shape[1] - count))
+            lags = np.append(ratios, np.zeros(start.shape[1] - count))
             return corrections[:, np.argsort(-lags, kind="stable")[: -(-len(lags) // 16) * 8]]
 
-        is_steered = coarse is not None and coarse.is_trusted
-        steps = krylov.iterate(self._product, start, self.rng, steer if is_steered else None)
+        is_davidson = coarse is not None and coarse.is_trusted
+        steps = krylov.iterate(self._product, start, self.rng, directions if is_davidson else None)
         with serial_blas(), Progress("Solving") as progress:
             for step, ritz in zip(range(1, _MOST_STEPS + 1), steps, strict=False):
                 progress.advance()
-                excess = self._excess(ritz, count)
-                worst.append(float(excess.max()))
+                ratios = self._residual_ratios(ritz, count)
+                worst.append(float(ratios.max()))
                 done = worst[-1] <= 1 or (step > 2 and self._is_too_steep(ritz.values[:count]))
                 done |= step > 1 and (ritz.values + ritz.norms)[:count].sum() < 0.9 * self.target
-                if done or _steps_left(worst) > patience or step > 2 * patience:
+                if done or _steps_left(worst) > step_budget or step > 2 * step_budget:
                     self.guess, self.estimates = ritz.vectors(), ritz.values
                     return (ritz.values[:count], self.guess[:, :count]) if done else None
         raise unconverged(_MOST_STEPS)
 
-    def _excess(self, ritz: krylov.Ritz, count: int) -> np.ndarray:
+    def _residual_ratios(self, ritz: krylov.Ritz, count: int) -> np.ndarray:
         """The ratio of each residual to what the accuracy promise allows it.
 
         A residual r is orthogonal to all Ritz vectors, so an eigenvector's error is at most
@@ -291,9 +292,9 @@ class _Search:
         return ritz.norms[:count] / allowed
 
 
-def _steps_left(excesses: list[float]) -> float:
-    """A forecast from the last two steps. Convergence speeds up, so it is halved."""
-    if len(excesses) < 4:
+def _steps_left(ratios: list[float]) -> float:
+    """A forecast of the steps left, from the last two. It is halved, as convergence speeds up."""
+    if len(ratios) < 4:
         return 0.0
-    rate = math.log(excesses[-3] / excesses[-1]) / 2
-    return 0.5 * math.log(excesses[-1]) / max(rate, 0.02)
+    rate = math.log(ratios[-3] / ratios[-1]) / 2
+    return 0.5 * math.log(ratios[-1]) / max(rate, 0.02)

@@ -29,7 +29,7 @@ def _blas() -> Any:
 
 
 def thread_count() -> int:
-    """As many threads as BLAS is allowed, so OMP_NUM_THREADS and threadpoolctl are respected."""
+    """The number of threads that BLAS may use, so OMP_NUM_THREADS and threadpoolctl count."""
     with _lock:
         return _limit["threads"] if _limit["users"] else _allowed()
 
@@ -56,7 +56,10 @@ def serial_blas() -> Iterator[None]:
 
 
 def in_shares(work: Callable[[Iterator[Item]], Result], items: Sequence[Item]) -> list[Result]:
-    """Deal `items` out to threads in a fixed order, so that sums repeat bit for bit."""
+    """Call `work` on each thread with its share of `items`, and return the results.
+
+    The items are dealt out in a fixed order, so that sums repeat bit for bit.
+    """
     count = min(thread_count(), len(items)) if len(items) > 1 else 1
     if count == 1:
         return [work(iter(items))]
@@ -80,5 +83,5 @@ def in_shares(work: Callable[[Iterator[Item]], Result], items: Sequence[Item]) -
 
 @functools.cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """Threads are made only when none is idle. A forked process has none, so it gets its own."""
+    """The thread pool of this process: a forked one inherits no threads, so it gets its own."""
     return ThreadPoolExecutor(1024, "eofkit")

@@ -23,7 +23,7 @@ _BUFFER = 512
 
 
 class Step(NamedTuple):
-    """``function(block, *args)``. If it `writes`, it also takes a destination as ``out=``."""
+    """The call ``function(block, *args)``. If it `writes`, it takes a destination as ``out=``."""
 
     function: Callable[..., Any]
     args: tuple[Any, ...] = ()
@@ -31,12 +31,15 @@ class Step(NamedTuple):
 
 
 class Tile(NamedTuple):
+    """One block of a Matrix: its source, and the steps that are yet to be applied to it."""
+
     source: Any  # An array, a function that reads one, or a dask Delayed.
     steps: tuple[Step, ...] = ()
-    room: np.ndarray | None = None  # Memory of our own, which `Matrix.hold` may reuse.
+    buffer: np.ndarray | None = None  # Memory of our own, which `Matrix.hold` may reuse.
 
     def then(self, step: Step) -> Tile:
-        return Tile(self.source, (*self.steps, step), self.room)
+        """The same tile with one more step."""
+        return Tile(self.source, (*self.steps, step), self.buffer)
 
     def into(self, out: np.ndarray) -> Tile:
         """The same tile, leaving its values in `out`."""
@@ -46,6 +49,7 @@ class Tile(NamedTuple):
         return self.then(Step(_copy, (out,)))
 
     def load(self) -> np.ndarray:
+        """Read the source and apply the steps."""
         return run_steps(self.source() if callable(self.source) else self.source, self.steps)
 
 
@@ -55,7 +59,8 @@ def _copy(block: np.ndarray, out: np.ndarray) -> np.ndarray:
 
 
 def run_steps(block: np.ndarray, steps: Sequence[Step]) -> np.ndarray:
-    with np.errstate():  # It puts the buffer size back.
+    """Apply the steps to a block, in order."""
+    with np.errstate():  # Leaving this block restores the buffer size.
         np.setbufsize(_BUFFER)
         for step in steps:
             block = step.function(block, *step.args)
@@ -63,6 +68,7 @@ def run_steps(block: np.ndarray, steps: Sequence[Step]) -> np.ndarray:
 
 
 def length(index: Index) -> int:
+    """The number of positions that an index picks."""
     return index.stop - index.start if isinstance(index, slice) else len(index)
 
 
@@ -82,13 +88,16 @@ def spans(total: int, width: int) -> list[slice]:
 
 
 def panel_width(short_side: int, long_side: int, *, cuts_lines: bool = False) -> int:
-    """`cuts_lines` says that panels cut across what is consecutive in memory."""
+    """How many rows or columns along the long side make one tile.
+
+    `cuts_lines` says that panels cut across what is consecutive in memory.
+    """
     values = _TILE_VALUES
     if cuts_lines:
         values = min(max(values, _LONG_RUN * short_side), 4 * values)
     while values > 2**15 and not fits_in_memory(12 * values, 0.2):  # Work on a tile copies it.
         values //= 2
-    # At least eight panels, where they are worth it, so that threads get even shares.
+    # There are at least eight panels where that is worth it, so that threads get even shares.
     width = min(values // short_side, max(long_side // 8, _TILE_VALUES // 8 // short_side))
     return max(_NARROWEST, width)
 

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from eofkit.linalg.small import unpacked
+from eofkit.linalg.small import unpack_symmetric
 from eofkit.linalg.threads import in_shares
 from eofkit.linalg.tiles import spans
 from eofkit.progress import Progress
@@ -26,8 +26,10 @@ _BLOCK = 64
 
 
 class Kernel(NamedTuple):
-    weight: Callable[[np.ndarray], np.ndarray]  # Of distance over bandwidth, which it overwrites.
-    reach: float  # In bandwidths. Beyond it the weight is 0, or below 1e-16.
+    """How the weight of a place falls with its distance."""
+
+    weight: Callable[[np.ndarray], np.ndarray]  # It overwrites distance over bandwidth.
+    reach: float  # Beyond this many bandwidths the weight is 0, or below 1e-16.
 
 
 def _bisquare(ratio: np.ndarray) -> np.ndarray:
@@ -78,7 +80,7 @@ class Places(NamedTuple):
 
 
 class LocalFactors(NamedTuple):
-    """For N places, v variables and k modes."""
+    """The local PCAs of N places, with v variables and k modes."""
 
     means: np.ndarray  # N×v
     values: np.ndarray  # N×k
@@ -89,7 +91,10 @@ class LocalFactors(NamedTuple):
 def local_pca(
     moments: np.ndarray, places: Places, bandwidths: np.ndarray, kernel: Kernel, count: int
 ) -> LocalFactors:
-    """`moments` is N×(1+v)×(1+v): each place's weighted sum of [1 x]ᵀ[1 x] over its samples."""
+    """The `count` leading modes at each place, under a kernel of that place's bandwidth.
+
+    `moments` is N×(1+v)×(1+v): each place's weighted sum of [1 x]ᵀ[1 x] over its samples.
+    """
     n, size = moments.shape[:2]
     packed = np.ascontiguousarray(moments[:, *np.triu_indices(size)])
     found = LocalFactors(
@@ -108,7 +113,7 @@ def local_pca(
             for span in spans(len(near), 1024):  # The weights stay in cache.
                 ratio = places.distances(cdist(points, places.points[near[span]]))
                 sums += kernel.weight(np.divide(ratio, widths, out=ratio)) @ packed[near[span]]
-            for whole, part in zip(found, _modes(unpacked(sums), count), strict=True):
+            for whole, part in zip(found, _modes(unpack_symmetric(sums), count), strict=True):
                 whole[block] = part
             progress.advance()
 
@@ -140,7 +145,7 @@ def _first_large(vectors: np.ndarray) -> np.ndarray:
 
 
 def _signs(vectors: np.ndarray, overall: np.ndarray) -> np.ndarray:
-    """Each local mode points the way of the same mode of all places, so that maps are smooth."""
+    """The signs that align each local mode with the overall one, so that maps are smooth."""
     agreement = np.einsum("nvk,vk->nk", vectors, overall)
     own = np.take_along_axis(vectors, _first_large(vectors)[:, None], 1)[:, 0]
     return np.sign(np.where(np.abs(agreement) > 1e-6, agreement, own))

@@ -131,7 +131,7 @@ class Bernoulli(_Discrete):
             return np.exp(-np.logaddexp(0, -product))
 
     def _terms(self, values: np.ndarray, theta: np.ndarray, slopes: bool) -> tuple[np.ndarray, ...]:
-        # In terms of the likelier outcome, so that nothing overflows and rare events keep digits.
+        # This works with the likelier outcome, so nothing overflows and rare events keep digits.
         odds = np.exp(-np.abs(theta))
         likelier, miss = 1 / (1 + odds), ~np.signbit(theta) - values
         loss = miss * theta - np.log(likelier)

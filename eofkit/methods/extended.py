@@ -1,6 +1,6 @@
 """Extended EOFs, or multichannel SSA: the EOFs of maps at several lags, side by side.
 
-A mode is a short film, and an oscillation is a pair of modes in quadrature. See Weare and
+A mode is a sequence of maps, and an oscillation is a pair of modes in quadrature. See Weare and
 Nasstrom (1982), "Examples of extended empirical orthogonal function analyses", and for the
 reconstruction Plaut and Vautard (1994), "Spells of low-frequency oscillations and weather regimes
 in the Northern Hemisphere".
@@ -122,7 +122,10 @@ def _base_levels(problem: Problem, windows: Windows, base: np.ndarray) -> np.nda
 
 
 class Windows:
-    """As `Filters`: filter l takes the row ``offsets[l]`` after each start, less their mean."""
+    """Lagged windows as `Filters`.
+
+    Filter l takes the row ``offsets[l]`` after each start, and subtracts the mean of those rows.
+    """
 
     is_complex = False
 
@@ -164,7 +167,7 @@ class Windows:
         return self._less_mean(self._less_mean(total[self._within][:, self._within]).T).T
 
     def indicators(self, starts: np.ndarray) -> np.ndarray:
-        """n×L: whether a row is at that lag of one of these windows."""
+        """An n×L mask of the rows that lie at each lag of one of these windows."""
         inside = np.zeros((self.n, self.copies), bool)
         inside[starts[:, None] + self.offsets, np.arange(self.copies)] = True
         return inside

@@ -80,7 +80,7 @@ class Factor(Method):
 
 
 def _count(problem: Problem, rank: int) -> int:
-    """Noise can be told from factors only if these leave a dimension over."""
+    """The number of factors. They must leave a dimension over, or noise cannot be told apart."""
     count = problem.count if isinstance(problem.n_modes, int) else min(problem.count, rank - 1)
     if not 0 < count < rank:
         remedy = f"Ask for at most {rank - 1} modes" if rank > 1 else "Use more samples and cells"
@@ -91,14 +91,15 @@ def _count(problem: Problem, rank: int) -> int:
     return count
 
 
-def _over(counts: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def _precisions(counts: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Each cell's count over its noise variance, and 0 for a cell that does not count."""
     return np.divide(counts, noise, out=np.zeros(len(noise)), where=counts > 0)
 
 
 def _whitened(problem: Problem, counts: np.ndarray, noise: np.ndarray, count: int) -> Problem:
     """The problem in units of the noise. Without n_modes, a lower rank than `count` will do."""
     asked = count if isinstance(problem.n_modes, int) or count < problem.count else None
-    weights = np.sqrt(_over(counts, noise))
+    weights = np.sqrt(_precisions(counts, noise))
     ratios = weights[counts > 0] / problem.weights[counts > 0]
     return dataclasses.replace(
         problem, weights=weights, noise=problem.noise * ratios.min(), n_modes=asked
@@ -114,23 +115,25 @@ def _cell_noise(
     if n * p > _SMALL:
         # The standardized modes of a sample of the cells are start enough.
         block = min(count + _SPARE, n, p)
-        drawn = values.scaled(np.sqrt(_over(counts, variances))).sketch(min(p, 12 * block))
+        drawn = values.scaled(np.sqrt(_precisions(counts, variances))).sketch(min(p, 12 * block))
         basis = drawn @ np.linalg.eigh(drawn.T @ drawn)[1][:, -block:]
         basis = np.linalg.qr(basis[:, ::-1] + 1e-3 * rng.standard_normal((n, block)))[0]
-        return _climb(values, basis, variances, counts, variances, count, steps)[0]
+        return _maximise_likelihood(values, basis, variances, counts, variances, count, steps)[0]
     shares = np.exp(rng.uniform(-4, 0, (_RANDOM_STARTS, p)))
     best, highest = variances, -np.inf
     for guess in (variances, np.full(p, variances.mean()), *(variances * shares)):
         start = _whitened(problem, counts, guess, count).leading(count + _SPARE)
         noise = np.maximum(variances - (start.patterns[:count] ** 2).sum(0), 0.01 * variances)
         basis = start.pcs / np.sqrt(n - 1)
-        noise, likelihood = _climb(values, basis, noise, counts, variances, count, steps)
+        noise, likelihood = _maximise_likelihood(
+            values, basis, noise, counts, variances, count, steps
+        )
         if likelihood > highest + 1e-6 * counts.sum():
             best, highest = noise, likelihood
     return best
 
 
-def _climb(
+def _maximise_likelihood(
     values: Matrix,
     basis: np.ndarray,
     noise: np.ndarray,
@@ -139,38 +142,38 @@ def _climb(
     count: int,
     steps: Iteration,
 ) -> tuple[np.ndarray, float]:
-    """From orthonormal series and noise to a peak: its noise, and the log likelihood."""
+    """The noise and log likelihood at the peak nearest to these orthonormal series and noise."""
     root, floor = np.sqrt(values.shape[0] - 1), _LEAST_NOISE * variances
-    last, last_gain, boost = -np.inf, np.inf, 2.0
+    last, last_gain, exponent = -np.inf, np.inf, 2.0
     for _ in steps:
         if (noise < _SINGLE_FLOOR * variances).any():
             values = values.in_double()
-        precisions = _over(counts, noise)
+        precisions = _precisions(counts, noise)
         maps = values.tdot(basis) / root
-        strengths, turn = np.linalg.eigh((maps.T * precisions) @ maps)
-        strengths, maps = np.maximum(strengths[::-1], 1), maps @ turn[:, ::-1]
-        own, kept = maps[:, :count] ** 2, strengths[:count]
+        eigenvalues, rotation = np.linalg.eigh((maps.T * precisions) @ maps)
+        eigenvalues, maps = np.maximum(eigenvalues[::-1], 1), maps @ rotation[:, ::-1]
+        own, kept = maps[:, :count] ** 2, eigenvalues[:count]
         residual = np.maximum(variances - own @ (1 - 1 / kept), floor)
         logs = np.log(noise, out=np.zeros(len(noise)), where=counts > 0)
         likelihood = -(counts @ logs + precisions @ variances + (np.log(kept) - kept).sum()) / 2
         if likelihood < last - 100 * np.finfo(values.dtype).eps * (precisions @ variances):
-            boost *= 0.7
+            exponent *= 0.7
         last = likelihood
 
-        # Setting Ψ to the residual crawls in a cell that nearly is a factor; Newton's step for
+        # Setting Ψ to the residual is slow in a cell that nearly is a factor; Newton's step for
         # that cell alone is longer by its leverage.
         leverage = np.minimum(precisions * (own @ ((1 - 1 / kept) / kept)), 1 - 1e-9)
-        longer = noise + (residual - noise) * (1 - leverage) ** -boost
+        longer = noise + (residual - noise) * (1 - leverage) ** -exponent
         lowest = np.maximum(np.minimum(residual, noise / 2), floor)
         new = np.clip(longer, lowest, np.maximum(residual, np.minimum(2 * noise, variances)))
-        gain = _over(precisions, noise) @ ((residual - noise) * (new - noise)) / 4
+        gain = _precisions(precisions, noise) @ ((residual - noise) * (new - noise)) / 4
 
-        # With the new noise: series that lagged a step behind it would make that oscillate.
-        powers = values.dot(maps * _over(counts, new)[:, None]) / (root * strengths)
-        stray = (powers - basis @ (basis.T @ powers))[:, :count]
-        gain += (stray**2).sum(0) @ (kept - 1) / 2
+        # The power step uses the new noise, which would oscillate if the series lagged behind it.
+        powers = values.dot(maps * _precisions(counts, new)[:, None]) / (root * eigenvalues)
+        outside = (powers - basis @ (basis.T @ powers))[:, :count]
+        gain += (outside**2).sum(0) @ (kept - 1) / 2
         # Shifting the spectrum down makes the modes beyond the block die out sooner.
-        powers -= basis @ turn[:, ::-1] * (0.4 * (strengths[-1] - 1) / strengths)
+        powers -= basis @ rotation[:, ::-1] * (0.4 * (eigenvalues[-1] - 1) / eigenvalues)
         basis, noise = np.linalg.qr(powers)[0], new
         # While gains shrink this fast, further digits cost next to nothing.
         if steps.converged(gain / counts.sum()) and not 0 < gain < 0.5 * last_gain:

@@ -29,10 +29,10 @@ def _log_cosh(y: np.ndarray) -> Derivatives:
     return np.abs(y) - np.log1p(np.abs(slope)), slope, 1 - slope * slope
 
 
-def _bell(y: np.ndarray) -> Derivatives:
+def _gaussian(y: np.ndarray) -> Derivatives:
     squares = y * y
-    bell = np.exp(-squares / 2)
-    return -bell, y * bell, (1 - squares) * bell
+    density = np.exp(-squares / 2)
+    return -density, y * density, (1 - squares) * density
 
 
 def _kurtosis(y: np.ndarray) -> Derivatives:
@@ -45,20 +45,20 @@ def _skewness(y: np.ndarray) -> Derivatives:
     return squares * y / 3, squares, 2 * y
 
 
-# G with its two derivatives, and its mean for a standard Gaussian.
+# Each contrast has a function for G and its two derivatives, and G's mean for a standard Gaussian.
 _CONTRASTS: dict[str, tuple[Callable[[np.ndarray], Derivatives], float]] = {
     "logcosh": (_log_cosh, 0.3745672075),
-    "exp": (_bell, -(0.5**0.5)),
+    "exp": (_gaussian, -(0.5**0.5)),
     "kurtosis": (_kurtosis, 0.75),
     "skewness": (_skewness, 0.0),
 }
 
 
-class _Trial(NamedTuple):
+class _Iterate(NamedTuple):
     rotation: np.ndarray
     excess: np.ndarray  # E G(y) − E G(ν), for each source.
-    torque: np.ndarray  # The gradient, for turning each pair of sources.
-    stiffness: np.ndarray  # The curvature that each pair would have if it were independent.
+    gradient: np.ndarray  # The objective's slope in the angle between each pair of sources.
+    hessian: np.ndarray  # The curvature in each angle, as if the sources were independent.
 
     @property
     def objective(self) -> float:
@@ -97,7 +97,7 @@ class ICA(Method):
     def fit(self, problem: Problem) -> Factors:
         leading = problem.eofs()
         pcs, count = leading.pcs, len(leading)
-        # Signs that do not depend on the solver, so that neither do the random starts.
+        # The signs are fixed here, so that the random starts do not depend on the solver.
         leading = leading.take(signs=np.sign(pcs[np.abs(pcs).argmax(0), np.arange(count)]))
         centred = leading.pcs - leading.pcs.mean(0)
         values, vectors = np.linalg.eigh(centred.T @ centred / len(pcs))
@@ -121,47 +121,48 @@ class ICA(Method):
             extras=extras, details=steps.details,
         )  # fmt: skip
 
-    def _ascend(self, white: np.ndarray, start: np.ndarray) -> tuple[_Trial, lowrank.Iteration]:
-        now, history = self._trial(white, start), deque[tuple[np.ndarray, np.ndarray]](maxlen=10)
+    def _ascend(self, white: np.ndarray, start: np.ndarray) -> tuple[_Iterate, lowrank.Iteration]:
+        """Maximise the objective from the rotation `start`, by L-BFGS with backtracking."""
+        now, history = self._evaluate(white, start), deque[tuple[np.ndarray, np.ndarray]](maxlen=10)
         with lowrank.Iteration(self.name, self.max_iter, self.tol) as steps:
             for _ in steps:
-                if steps.converged(np.abs(now.torque).max()):
+                if steps.converged(np.abs(now.gradient).max()):
                     break
-                turn = _quasi_newton(now, history)
-                turn *= min(1, 0.5 / np.abs(turn).max())
+                direction = _quasi_newton(now, history)
+                direction *= min(1, 0.5 / np.abs(direction).max())
                 for _ in range(20):
-                    step = nearest_orthonormal(np.eye(len(turn)) + turn)
-                    trial = self._trial(white, step @ now.rotation)
+                    step = nearest_orthonormal(np.eye(len(direction)) + direction)
+                    trial = self._evaluate(white, step @ now.rotation)
                     if trial.objective > now.objective:
                         break
-                    turn /= 3
-                if np.vdot(turn, now.torque - trial.torque) > 0:
-                    history.append((turn, now.torque - trial.torque))
+                    direction /= 3
+                if np.vdot(direction, now.gradient - trial.gradient) > 0:
+                    history.append((direction, now.gradient - trial.gradient))
                 else:
                     history.clear()
                 now = trial
         return now, steps
 
-    def _trial(self, white: np.ndarray, rotation: np.ndarray) -> _Trial:
+    def _evaluate(self, white: np.ndarray, rotation: np.ndarray) -> _Iterate:
         contrast, gaussian = _CONTRASTS[self.contrast]
         sources = rotation @ white
-        values, slopes, bends = contrast(sources)
+        values, slopes, curvatures = contrast(sources)
         excess = values.mean(1) - gaussian
-        # Of the objective's logarithm, which does not depend on the contrast's scale.
-        pulls = excess / (excess @ excess or 1.0)
-        gradient = pulls[:, None] * (slopes @ sources.T) / white.shape[1]
-        own = np.abs(gradient.diagonal() - pulls * bends.mean(1))
-        stiffness = np.maximum(own + own[:, None], 0.02 * own.max() or 1.0)
-        return _Trial(rotation, excess, gradient - gradient.T, stiffness)
+        # The derivatives are of the objective's logarithm, so the contrast's scale drops out.
+        weights = excess / (excess @ excess or 1.0)
+        gradient = weights[:, None] * (slopes @ sources.T) / white.shape[1]
+        own = np.abs(gradient.diagonal() - weights * curvatures.mean(1))
+        hessian = np.maximum(own + own[:, None], 0.02 * own.max() or 1.0)
+        return _Iterate(rotation, excess, gradient - gradient.T, hessian)
 
 
-def _quasi_newton(now: _Trial, history: deque[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """The L-BFGS step, from past turns and the falls in torque that they gave."""
-    turn, shares = now.torque.copy(), []
-    for past, fall in reversed(history):
-        shares.append(np.vdot(past, turn) / np.vdot(past, fall))
-        turn -= shares[-1] * fall
-    turn /= now.stiffness
-    for (past, fall), share in zip(history, reversed(shares), strict=True):
-        turn += past * (share - np.vdot(fall, turn) / np.vdot(past, fall))
-    return turn
+def _quasi_newton(now: _Iterate, history: deque[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """The L-BFGS direction, from past steps and the changes in the gradient that they gave."""
+    direction, shares = now.gradient.copy(), []
+    for past, change in reversed(history):
+        shares.append(np.vdot(past, direction) / np.vdot(past, change))
+        direction -= shares[-1] * change
+    direction /= now.hessian
+    for (past, change), share in zip(history, reversed(shares), strict=True):
+        direction += past * (share - np.vdot(change, direction) / np.vdot(past, change))
+    return direction

@@ -21,7 +21,7 @@ from eofkit.settings import fits_in_memory, in_bytes, require_memory
 
 # The share of the memory budget that the fitted maps, which `project` needs, may take.
 _KEPT_SHARE = 0.2
-# Over the total variance. The RBF is then as wide as the root-mean-square distance between maps.
+# These are divided by the total variance. The RBF is then as wide as the RMS distance between maps.
 _DEFAULT_GAMMA = {"rbf": 0.25, "poly": 1.0}
 
 
@@ -36,7 +36,7 @@ class Kernel(Method):
     gamma : float, optional
         γ, as in scikit-learn. The default is 1/4 ("rbf") or 1 ("poly") over the total variance.
     degree, coef0 : int, float
-        Of the polynomial kernel.
+        The degree and the constant term of the polynomial kernel.
     """
 
     kernel: str = "rbf"
@@ -71,7 +71,7 @@ class Kernel(Method):
         if matrix.dtype == np.float32 and values[-1] < 1e-3 * values[0]:
             matrix = matrix.in_double()
             values, vectors, means, trace = self._eigenpairs(matrix, count, problem.seed)
-        # What the input's rounding errors alone could give.
+        # The input's rounding errors alone could give an eigenvalue of this size.
         rounding = trace * problem.noise**2 / (problem.total_variance * (n - 1))
         floor = max(1e-11 * values[0], rounding)
         rank = int(np.count_nonzero(values > floor))
@@ -85,7 +85,7 @@ class Kernel(Method):
         with serial_blas():
             patterns = problem.anomalies.tdot(pcs).T / (n - 1)
         variances = column_squares((patterns * problem.weights).T)
-        kept = _reaching(problem, variances)
+        kept = _mode_count(problem, variances)
         state, lacks = {}, {}
         if fits_in_memory(matrix.nbytes, _KEPT_SHARE):
             state = {
@@ -117,12 +117,16 @@ class Kernel(Method):
         pcs = np.empty((n, coefficients.shape[1]))
         for rows in spans(n, 2**22 // len(maps)):
             part = matrix.select(np.arange(n)[rows])
-            inner, squares = part.fold(_compared, [PER_ROW, PER_ROW], by_column=[maps.T])
+            inner, squares = part.fold(_inner_products, [PER_ROW, PER_ROW], by_column=[maps.T])
             # The coefficients sum to 0, which does the rest of the centring.
-            pcs[rows] = (self._of(inner, squares, fitted) - factors.state["means"]) @ coefficients
+            pcs[rows] = (
+                self._kernel_values(inner, squares, fitted) - factors.state["means"]
+            ) @ coefficients
         return pcs
 
-    def _of(self, inner: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def _kernel_values(
+        self, inner: np.ndarray, rows: np.ndarray, columns: np.ndarray
+    ) -> np.ndarray:
         """The kernel, up to a constant, from γ x·y, which it overwrites, and each γ‖x‖²."""
         if self.kernel == "rbf":
             inner *= 2
@@ -131,7 +135,7 @@ class Kernel(Method):
             return np.expm1(np.minimum(inner, 0, out=inner), out=inner)
         inner += self.coef0
         with np.errstate(over="ignore"):
-            # By multiplication: `**` is many times slower.
+            # Repeated multiplication is many times faster than `**`.
             kernel = inner
             for _ in range(self.degree - 1):
                 kernel = kernel * inner
@@ -149,7 +153,7 @@ class Kernel(Method):
             maps = matrix.to_numpy('method="kernel"')
             gram = (maps @ maps.T).astype(float, copy=False)
         squares = gram.diagonal().copy()
-        kernel = self._of(gram, squares, squares)
+        kernel = self._kernel_values(gram, squares, squares)
         means = kernel.mean(0)
         kernel -= means
         kernel -= (means - means.mean())[:, None]
@@ -162,11 +166,11 @@ class Kernel(Method):
         return values, vectors - vectors.mean(0), means, trace
 
 
-def _compared(block: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _inner_products(block: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return block @ fitted, column_squares(block.T)
 
 
-def _reaching(problem: Problem, variances: np.ndarray) -> int:
+def _mode_count(problem: Problem, variances: np.ndarray) -> int:
     """How many modes `n_modes` asks for."""
     if not isinstance(problem.n_modes, float):
         return len(variances)

@@ -19,7 +19,7 @@ from eofkit.methods.shared.domain import require_within
 from eofkit.methods.shared.lowrank import Iteration, as_factors
 
 _WANTED = "values that are never negative"
-# Steps over which progress is judged, as single ones gain erratically. Small data can afford more.
+# Progress is judged over this many steps, as single ones gain erratically. Small data get more.
 _WINDOW, _LONG_WINDOW, _SMALL = 10, 200, 200_000
 _SWEEPS = 2
 # With less than this share left unexplained, float32 products cannot tell if a step gained.
@@ -58,7 +58,7 @@ class NMF(Method):
             values = values.in_double()
         with Iteration(self.name, self.max_iter, self.tol) as steps:
             total = start.total_variance * (values.shape[0] - 1)
-            # Most of the way is gone on the leading modes alone, at a small share of the cost.
+            # Most of the progress is made on the leading modes alone, at a small share of the cost.
             leading = _Product(start.pcs.astype(float), start.patterns.astype(float))
             series, parts = _positive_parts(start, weights)
             window = _LONG_WINDOW if math.prod(values.shape) <= _SMALL else _WINDOW
@@ -118,22 +118,22 @@ def _descend(
     steps: Iteration,
     window: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each factor is fitted to a point ahead of the other, while the error falls."""
-    squares, ahead, push, ceiling = weights**2, series, 0.5, 1.0
+    """Alternate updates of the two factors, each extrapolated while the error falls."""
+    squares, ahead, momentum, ceiling = weights**2, series, 0.5, 1.0
     parts_ahead, errors = parts, [np.inf] * window
     for _ in steps:
         # A cell's weight scales its whole problem, so it drops out: cells of no area get values.
-        new_parts = _improved(parts, ahead @ ahead.T, values.tdot(ahead.T).T)
-        parts_ahead = np.maximum(new_parts + push * (new_parts - parts), 0)
+        new_parts = _hals_update(parts, ahead @ ahead.T, values.tdot(ahead.T).T)
+        parts_ahead = np.maximum(new_parts + momentum * (new_parts - parts), 0)
         weighted = parts_ahead * squares
         gram, products = weighted @ parts_ahead.T, values.dot(weighted.T).T
-        new_series = _improved(ahead, gram, products)
+        new_series = _hals_update(ahead, gram, products)
         error = total - np.vdot(new_series, 2 * products - gram @ new_series)
         if error > errors[-1]:
-            ahead, ceiling, push = new_series, push, push / 1.5
+            ahead, ceiling, momentum = new_series, momentum, momentum / 1.5
         else:
-            ahead = np.maximum(new_series + push * (new_series - series), 0)
-            push, ceiling = min(ceiling, 1.05 * push), min(1.0, 1.01 * ceiling)
+            ahead = np.maximum(new_series + momentum * (new_series - series), 0)
+            momentum, ceiling = min(ceiling, 1.05 * momentum), min(1.0, 1.01 * ceiling)
         series, parts = new_series, new_parts
         errors.append(error)
         gain = np.ptp(errors[-1 - window :]) / window
@@ -142,10 +142,10 @@ def _descend(
     return series, parts_ahead
 
 
-def _improved(factor: np.ndarray, gram: np.ndarray, products: np.ndarray) -> np.ndarray:
-    """Each row in turn takes its best non-negative values, given the others."""
+def _hals_update(factor: np.ndarray, gram: np.ndarray, products: np.ndarray) -> np.ndarray:
+    """The factor after each row in turn takes its best non-negative values, given the others."""
     factor, diagonal = factor.copy(), np.diag(gram)
-    live = np.flatnonzero(diagonal > 0)  # A row whose partner is 0 waits for that to return.
+    live = np.flatnonzero(diagonal > 0)  # A row is left alone while its other factor is 0.
     sizes = np.where(diagonal > 0, diagonal, 1)[:, None]
     others, targets = (gram - np.diag(diagonal)) / sizes, np.divide(products, sizes, order="C")
     for _ in range(_SWEEPS):

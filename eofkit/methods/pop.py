@@ -43,16 +43,16 @@ class POP(Method):
     def fit(self, problem: Problem) -> Factors:
         starts = timeseries.window_starts(problem.runs('method="pop"'), 1)
         eofs = timeseries.leading_eofs(problem, self, len(starts))
-        step = np.linalg.lstsq(eofs.pcs[starts], eofs.pcs[starts + 1])[0]
-        feedback, adjoints, shapes = _normal_modes(step)
+        propagator = np.linalg.lstsq(eofs.pcs[starts], eofs.pcs[starts + 1])[0]
+        eigenvalues, adjoints, shapes = _normal_modes(propagator)
         pcs = eofs.pcs @ adjoints
         # The fit is Re(pcs @ shapes): two real series for each mode, of which one may be 0.
         parts, weights = np.hstack([adjoints.real, adjoints.imag]), np.sqrt(eofs.variances)
         real_shapes = np.vstack([shapes.real, -shapes.imag])
         shares = shared_variances(eofs.pcs @ parts, real_shapes, parts.T, weights)
         with np.errstate(divide="ignore"):
-            period = 2 * np.pi / np.abs(np.angle(feedback))
-            damping = 1 / np.log(1 / np.abs(feedback))
+            period = 2 * np.pi / np.abs(np.angle(eigenvalues))
+            damping = 1 / np.log(1 / np.abs(eigenvalues))
         factors = Factors(
             pcs=pcs,
             patterns=shapes @ eofs.patterns,
@@ -73,17 +73,17 @@ class POP(Method):
         return timeseries.project_from_state(factors, problem)
 
 
-def _normal_modes(step: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Eigenvalues, and the maps to and from the modes' amplitudes, for ``next = now @ step``."""
-    feedback, adjoints = (part.astype(complex) for part in np.linalg.eig(step))
+def _normal_modes(propagator: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Eigenvalues, and the maps to and from amplitudes, for ``next = now @ propagator``."""
+    eigenvalues, adjoints = (part.astype(complex) for part in np.linalg.eig(propagator))
     if np.linalg.cond(adjoints) > 1e10:
         raise EofkitError(
             "The fitted step has no independent patterns, as happens for a pure trend or pulse. "
             "Remove trends with detrend=, or use fewer EOFs: POP(n_pca=...)."
         )
     # Of each pair, keep the one whose phase grows with time, and let it stand for both.
-    shapes = np.linalg.inv(adjoints) * np.where(feedback.imag > 0, 2, 1)[:, None]
-    shapes[feedback.imag == 0] = shapes[feedback.imag == 0].real
-    order = np.argsort(-np.abs(feedback), kind="stable")
-    order = order[feedback.imag[order] >= 0]
-    return feedback[order], adjoints[:, order], shapes[order]
+    shapes = np.linalg.inv(adjoints) * np.where(eigenvalues.imag > 0, 2, 1)[:, None]
+    shapes[eigenvalues.imag == 0] = shapes[eigenvalues.imag == 0].real
+    order = np.argsort(-np.abs(eigenvalues), kind="stable")
+    order = order[eigenvalues.imag[order] >= 0]
+    return eigenvalues[order], adjoints[:, order], shapes[order]

@@ -55,7 +55,7 @@ class Robust(Method):
     threshold : float
         How many of its cell's residual scales from the fit make a value an outlier.
     reject : bool
-        Whether the pull of an outlier fades, to nothing at twice the threshold. If not, errors
+        Whether the influence of an outlier fades, to nothing at twice the threshold. If not, errors
         that all have one sign bias the fit a little.
     max_iter, tol : int, float
         The most steps, and the relative fall of the loss in one step at which to stop.
@@ -136,7 +136,7 @@ class Robust(Method):
         return Loss(_CORNERS[self.loss], 2 * self.threshold if self.reject else None)
 
     def _prior(self, problem: Problem, sizes: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        """The noise of a cell over the size of each mode, of which `sizes` are singular values."""
+        """A cell's noise over the size of each mode. `sizes` are their singular values."""
         noise = problem.anomalies.shape[0] * np.mean((scale * problem.weights) ** 2)
         return np.sqrt(self._loss.corner / HUBER * noise / (sizes**2 + noise))
 
@@ -203,21 +203,26 @@ class Robust(Method):
         size, rounding = np.sum((scale * weights) ** 2), (10 * np.finfo(matrix.dtype).eps) ** 2
         with lowrank.Iteration(self.name, max(self.max_iter, 2000), 1e-8) as steps:
             # A convex loss finds the way, with values that could drag a local mode off left out.
-            stages = (_plausible(matrix, spread), Loss(), 1e-2), (matrix, self._loss, steps.tol)
+            stages = (
+                (_without_extremes(matrix, spread), Loss(), 1e-2),
+                (matrix, self._loss, steps.tol),
+            )
             for values, loss, aim in stages:
                 # Each map stops by itself, so its PCs do not depend on which others come with it.
-                moving, last, pace = np.arange(len(series)), 0 * series, np.ones((len(series), 1))
+                moving, last, rates = np.arange(len(series)), 0 * series, np.ones((len(series), 1))
                 for _ in steps:
                     step = row_step(
                         values.select(moving), series[moving], basis, len(basis), scale, weights,
                         loss, prior,
                     )  # fmt: skip
                     # The prior can throw a value in and out of rejection, so swings are damped.
-                    swing = (step.change * last[moving]).sum(1) < -0.5 * (last[moving] ** 2).sum(1)
-                    pace[moving[swing]] /= 2
+                    oscillates = (step.change * last[moving]).sum(1) < -0.5 * (
+                        last[moving] ** 2
+                    ).sum(1)
+                    rates[moving[oscillates]] /= 2
                     last[moving] = step.change
-                    series[moving] += pace[moving] * step.change
-                    gain = pace[moving, 0] * step.gain - rounding * (series[moving] ** 2).sum(1)
+                    series[moving] += rates[moving] * step.change
+                    gain = rates[moving, 0] * step.gain - rounding * (series[moving] ** 2).sum(1)
                     steps.converged(gain.max() / size)
                     if not len(moving := moving[gain > aim * size * loss.corner]):
                         break
@@ -235,7 +240,7 @@ def _rounding(problem: Problem) -> np.ndarray:
 
 
 def _floor(problem: Problem, scale: np.ndarray, share: float = 0.02) -> np.ndarray:
-    """A share of the field's larger scales: a cell that is nearly always the same has none."""
+    """The least scale of a cell: a share of the field's larger ones, as a constant has none."""
     return share * np.quantile((scale / problem.scale)[problem.weights > 0], 0.9) * problem.scale
 
 
@@ -308,7 +313,7 @@ def _above_rounding(problem: Problem, maps: np.ndarray) -> np.ndarray:
     return maps[:rank]
 
 
-def _plausible(matrix: Matrix, spread: np.ndarray) -> Matrix:
+def _without_extremes(matrix: Matrix, spread: np.ndarray) -> Matrix:
     """`matrix` with 0 for values that are huge both for their cell and for their map."""
     spread = spread.astype(matrix.dtype)
     levels = np.exp(matrix.fold(_log_sizes, PER_ROW, by_column=[spread]) / matrix.shape[1])

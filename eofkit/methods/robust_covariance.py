@@ -28,8 +28,8 @@ _LEAST_SPREAD = 0.05
 _FEWEST_SAMPLES = 8
 
 
-class _Shape(NamedTuple):
-    """What is ordinary in a field."""
+class _Distribution(NamedTuple):
+    """What is known of the distribution of a field's ordinary maps."""
 
     distinct: np.ndarray  # False for steps that all have the same map, as dry days do.
     is_skewed: bool
@@ -80,8 +80,10 @@ class RobustCovariance(Method):
             while True:
                 seen.add(kept.tobytes())
                 # A trace of weight lets a month that was all set aside find its level, and return.
-                trust = np.where(kept, 1, 1e-10 * (self.threshold / np.maximum(scores, 1)) ** 4)
-                correction = _coefficients(problem.anomalies, vectors, trust)
+                step_weights = np.where(
+                    kept, 1, 1e-10 * (self.threshold / np.maximum(scores, 1)) ** 4
+                )
+                correction = _coefficients(problem.anomalies, vectors, step_weights)
                 residuals = less_product(problem.anomalies, vectors, correction)
                 clean = dataclasses.replace(problem, anomalies=residuals.select(kept).hold())
                 factors = clean.eofs()
@@ -111,18 +113,18 @@ class RobustCovariance(Method):
 
 def _first_scores(
     problem: Problem, residuals: Matrix, lengths: np.ndarray, distinct: np.ndarray, count: int
-) -> tuple[np.ndarray, _Shape]:
+) -> tuple[np.ndarray, _Distribution]:
     """Outlyingness against the modes of the maps cut down to the median length."""
     shrink = _capped(lengths, distinct)[:, None].astype(residuals.dtype)
     matrix = residuals.map(np.multiply, by_row=[shrink]).hold()
     svd = truncated_svd(matrix, count, weights=problem.weights, seed=problem.seed)
     is_skewed = not distinct.all() or are_maps_skewed(matrix, lengths, problem.weights)
-    shape = _Shape(distinct, is_skewed)
+    shape = _Distribution(distinct, is_skewed)
     return _outlyingness(svd.left * svd.values / shrink, lengths, shape), shape
 
 
 def _coefficients(matrix: Matrix, vectors: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """m×p: the regression of every cell on `vectors`, with a weight for each step."""
+    """The m×p regression of every cell on `vectors`, with a weight for each step."""
     if not vectors.size:
         return np.empty((0, matrix.shape[1]))
     roots = np.sqrt(weights)
@@ -166,8 +168,8 @@ def _less_spatial_median(
     for _ in steps if vectors.size and first else ():
         before = np.maximum(lengths, rounding)
         # Plain steps would only creep towards a map that most samples share.
-        trust = _capped(before, distinct) ** (2 if np.median(before) < first / 10 else 1)
-        coefficients = _coefficients(problem.anomalies, vectors, trust)
+        step_weights = _capped(before, distinct) ** (2 if np.median(before) < first / 10 else 1)
+        coefficients = _coefficients(problem.anomalies, vectors, step_weights)
         residuals = less_product(problem.anomalies, vectors, coefficients)
         lengths = _lengths(residuals, problem.weights)[0]
         least = max(np.median(before), 100 * rounding)
@@ -184,7 +186,7 @@ def _less_spatial_median(
     return residuals, lengths, distinct
 
 
-def _outlyingness(scores: np.ndarray, lengths: np.ndarray, shape: _Shape) -> np.ndarray:
+def _outlyingness(scores: np.ndarray, lengths: np.ndarray, shape: _Distribution) -> np.ndarray:
     """The larger z-score of each step's distances within the modes and from them."""
     sizes = np.abs(scores - np.median(scores, axis=0))
     typical = np.median(lengths[shape.distinct])
@@ -205,13 +207,13 @@ def _outlyingness(scores: np.ndarray, lengths: np.ndarray, shape: _Shape) -> np.
     ))  # fmt: skip
 
 
-def _z_scores(distances: np.ndarray, shape: _Shape) -> np.ndarray:
+def _z_scores(distances: np.ndarray, shape: _Distribution) -> np.ndarray:
     roots = distances ** (2 / 3)  # Nearly Gaussian (Wilson and Hilferty, 1931).
     usual = roots[shape.distinct]
     centre = np.median(usual)
     spread = _upper_spread(usual, _LEAST_SPREAD * centre, shape.is_skewed)
-    doubt = 1 + 20 / len(usual)  # The spread of a few values is often far too small.
-    return (roots - centre) / (doubt * spread or 1.0)
+    inflation = 1 + 20 / len(usual)  # The spread of a few values is often far too small.
+    return (roots - centre) / (inflation * spread or 1.0)
 
 
 def _upper_spread(values: np.ndarray, least: float, is_skewed: bool) -> float:

@@ -83,7 +83,7 @@ class Smooth(Method):
 
 
 class _Laplacian:
-    """Each cell less its neighbours, summed: symmetric under the area-weighted inner product."""
+    """The grid's Laplacian, which is symmetric under the area-weighted inner product."""
 
     def __init__(self, problem: Problem) -> None:
         pairs, size = problem.neighbours(), len(problem.areas)
@@ -96,11 +96,11 @@ class _Laplacian:
             )
         here, there = np.concatenate([pairs, pairs[:, ::-1]]).T
         areas = np.maximum(problem.areas, 1e-12 * problem.areas.max())
-        pulls = np.minimum(areas[there] / areas[here], 1)
-        totals = np.bincount(here, pulls, size)
+        couplings = np.minimum(areas[there] / areas[here], 1)
+        totals = np.bincount(here, couplings, size)
         self.top = 2 * totals.max()  # No eigenvalue is larger.
-        links = sparse.csr_array((pulls, (here, there)), shape=(size, size))
-        # Twice the operator whose spectrum is −1 to 1, as Chebyshev's recurrence uses it.
+        links = sparse.csr_array((couplings, (here, there)), shape=(size, size))
+        # This is twice the operator scaled to a spectrum of −1 to 1, for Chebyshev's recurrence.
         self.step = (sparse.diags_array(totals - self.top / 2) - links).tocsr() * (4 / self.top)
 
     def smoothed(self, maps: np.ndarray, length: float, accuracy: float = 1e-6) -> np.ndarray:

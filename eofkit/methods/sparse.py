@@ -105,7 +105,7 @@ class Sparse(Method):
             )
         if self._adapts:
             # The zeros begin at the stated share of each peak, wherever the penalties have drifted.
-            found = found._replace(penalties=self._penalties(found.pulls, shares))
+            found = found._replace(penalties=self._penalties(found.unshrunk, shares))
         loadings = _without_copies(found, shares) if self.ridge is None else found.loadings
         zeros = (loadings == 0) @ shares**2 / (shares @ shares)
         extras = {"zero_fraction": Extra(("mode",), zeros, "Share of the area that is zero")}
@@ -130,13 +130,13 @@ class Sparse(Method):
         if self.ridge is not None:
             rotation = rotation * (basis.values / (basis.values**2 + self.ridge))
         loadings = rotation @ basis.maps
-        pulls = self._targets(basis, basis.maps @ loadings.T).T @ basis.maps
-        found = _Solution(loadings, pulls, self._penalties(pulls, shares))
+        unshrunk = self._targets(basis, basis.maps @ loadings.T).T @ basis.maps
+        found = _Solution(loadings, unshrunk, self._penalties(unshrunk, shares))
         error, earlier = 0.1, np.empty((matrix.shape[0], 0))
         while True:
             found = self._descend(basis, found, shares, max(error / 10, self.tol / 2), steps)
             needed = loadings = found.loadings
-            sizes = np.linalg.norm(found.pulls, axis=1)
+            sizes = np.linalg.norm(found.unshrunk, axis=1)
             if self.ridge is not None:
                 targets = self._targets(basis, basis.maps @ loadings.T)
                 needed = np.vstack(
@@ -145,12 +145,12 @@ class Sparse(Method):
                 sizes = np.tile(sizes / np.linalg.norm(targets, axis=0), 2)
             series = matrix.dot(needed.T)
             series = _divided(series, np.linalg.norm(series, axis=0))
-            fresh, lengths, turn = np.linalg.svd(basis.outside(series), full_matrices=False)
+            fresh, lengths, directions = np.linalg.svd(basis.outside(series), full_matrices=False)
             kept = lengths > self.tol / 30
             fresh = basis.outside(fresh[:, kept])
             maps = matrix.tdot(fresh).T if kept.any() else basis.maps[:0]
             # How far the gradient would move if the basis held these series too.
-            missed = turn[kept].T * lengths[kept]
+            missed = directions[kept].T * lengths[kept]
             moves = np.einsum("kr,kr->k", missed @ (maps @ maps.T), missed)
             error = (np.sqrt(np.abs(moves)) / sizes).max()
             if steps.converged(max(error, steps.change)) or steps.failed:
@@ -169,10 +169,10 @@ class Sparse(Method):
         return basis.values[:, None] * nearest_orthonormal(basis.values[:, None] * scores)
 
     def _penalties(
-        self, pulls: np.ndarray, shares: np.ndarray, now: np.ndarray | None = None
+        self, unshrunk: np.ndarray, shares: np.ndarray, now: np.ndarray | None = None
     ) -> np.ndarray:
-        """Those that `sparsity` asks for, or those in force `now`, lowered for near-empty modes."""
-        peaks = np.abs(_divided(pulls, shares)).max(1)
+        """The penalties for `sparsity`, or those in force `now`, lowered for near-empty modes."""
+        peaks = np.abs(_divided(unshrunk, shares)).max(1)
         if now is None:
             return self.sparsity * (peaks if self.per_mode else np.full_like(peaks, peaks.max()))
         is_high = self.per_mode & (now > np.sqrt(self.sparsity) * peaks)
@@ -187,7 +187,7 @@ class Sparse(Method):
         steps: lowrank.Iteration,
     ) -> _Solution:
         """Proximal gradient steps, with momentum that restarts when it points uphill."""
-        loadings, pulls, penalties, slopes = start
+        loadings, unshrunk, penalties, slopes = start
         # Single precision halves the time, and serves unless weak modes or `aim` need more.
         dtype: Any = np.float32 if aim * basis.values[len(loadings) - 1] ** 2 > 1e-6 else np.float64
         maps, loadings = basis.maps.astype(dtype), loadings.astype(dtype)
@@ -214,9 +214,9 @@ class Sparse(Method):
             lengths = curvature * np.sqrt(np.einsum("kp,kp->k", gradient, gradient))
             steps.converged(float((lengths / sizes).max()))
             if steps.change <= aim or steps.count % 20 == 0:
-                pulls = targets.T @ basis.maps
+                unshrunk = targets.T @ basis.maps
                 before = penalties
-                penalties = before if self._adapts else self._penalties(pulls, shares, before)
+                penalties = before if self._adapts else self._penalties(unshrunk, shares, before)
                 if (penalties != before).any():
                     np.negative(np.outer(penalties, shares, out=high), out=low)
                 elif steps.change <= aim:
@@ -224,7 +224,7 @@ class Sparse(Method):
             run = run + 1 if np.vdot(gradient, motion) > 0 else 0
             motion *= run / (run + 3)
             ahead = np.add(motion, loadings, out=motion)
-        return _Solution(loadings.astype(float), pulls, penalties, slopes)
+        return _Solution(loadings.astype(float), unshrunk, penalties, slopes)
 
     @property
     def _adapts(self) -> bool:
@@ -233,9 +233,9 @@ class Sparse(Method):
 
 class _Solution(NamedTuple):
     loadings: np.ndarray  # k×p: Bᵀ
-    pulls: np.ndarray  # k×p: Zᵀ W, or (W A)ᵀ W. A penalty as large as its peak empties a mode.
+    unshrunk: np.ndarray  # k×p: Zᵀ W, or (W A)ᵀ W. A penalty at its peak empties a mode.
     penalties: np.ndarray
-    slopes: np.ndarray | None = None  # Those of `_adapted`.
+    slopes: np.ndarray | None = None  # The slopes that `_adapted` has fixed, if it has.
 
 
 class _Basis(NamedTuple):
@@ -325,14 +325,14 @@ def _simplest_rotation(maps: np.ndarray, shares: np.ndarray, sparsity: float) ->
     sizes = np.linalg.norm(maps, axis=1)
     strong = np.arange(count) <= np.argmax(np.append(sizes[:-1] / sizes[1:], 0))
     starts[::2] = np.where(np.outer(strong, strong), starts[::2], np.eye(count) + starts[::2] / 100)
-    signs = np.sign(fields[np.arange(count), np.abs(fields).argmax(1)])  # Not the solver's own.
+    signs = np.sign(fields[np.arange(count), np.abs(fields).argmax(1)])  # The solver's may vary.
     rotations = nearest_orthonormal(starts) * signs
     limits, slopes = np.zeros(()), None
     for step, share in enumerate(np.geomspace(max(sparsity, 0.3), max(sparsity, 0.1), 40), 1):
-        turned = rotations @ sample
-        limits, slopes = _adapted(np.abs(turned), areas, share, limits, slopes, step)
-        turned -= np.maximum(np.minimum(turned, limits[..., None]), -limits[..., None])
-        rotations = nearest_orthonormal(turned @ weighted)
+        rotated = rotations @ sample
+        limits, slopes = _adapted(np.abs(rotated), areas, share, limits, slopes, step)
+        rotated -= np.maximum(np.minimum(rotated, limits[..., None]), -limits[..., None])
+        rotations = nearest_orthonormal(rotated @ weighted)
     return rotations[(np.abs(rotations @ sample) @ areas).sum(1).argmin()]
 
 
@@ -342,26 +342,26 @@ def _without_copies(found: _Solution, shares: np.ndarray) -> np.ndarray:
     Where true series are correlated, uncorrelated Z leave in one pattern a scaled copy of the
     other. Unlike a true overlap, that covers nearly all of the other, with one sign.
     """
-    pulls = found.pulls.copy()
-    # Strongest first: the order in which the modes were found is an accident of rounding.
-    for i in np.argsort(-np.linalg.norm(pulls, axis=1)):
-        own = pulls[i]
+    unshrunk = found.unshrunk.copy()
+    # The strongest go first, as the order in which modes are found is an accident of rounding.
+    for i in np.argsort(-np.linalg.norm(unshrunk, axis=1)):
+        own = unshrunk[i]
         passes = np.abs(own) > found.penalties[i] * shares
-        mass, ratios = (np.abs(own) * shares)[passes], pulls[:, passes] / own[passes]
-        leanings = np.sign(ratios) @ mass
-        for j in np.flatnonzero(np.abs(leanings) > (2 * _COVERED - 1) * mass.sum()):
+        mass, ratios = (np.abs(own) * shares)[passes], unshrunk[:, passes] / own[passes]
+        sign_sums = np.sign(ratios) @ mass
+        for j in np.flatnonzero(np.abs(sign_sums) > (2 * _COVERED - 1) * mass.sum()):
             # The largest copy that this share of the pattern holds: a weighted quantile.
-            sign = np.sign(leanings[j])
+            sign = np.sign(sign_sums[j])
             order = np.argsort(-sign * ratios[j])
             running = np.cumsum(mass[order])
             copy = np.interp(_COVERED * running[-1], running, ratios[j, order])
             if abs(copy) < _LARGEST_COPY:
-                pulls[j] -= copy * own
-    peaks = np.abs(_divided(np.stack([pulls, found.pulls]), shares)).max(-1)
+                unshrunk[j] -= copy * own
+    peaks = np.abs(_divided(np.stack([unshrunk, found.unshrunk]), shares)).max(-1)
     limits = np.outer(found.penalties * peaks[0] / peaks[1], shares)
-    return np.where(np.abs(pulls) > limits, pulls, 0)
+    return np.where(np.abs(unshrunk) > limits, unshrunk, 0)
 
 
 def _divided(values: np.ndarray, by: np.ndarray) -> np.ndarray:
-    """0 where `by` is."""
+    """`values` over `by`, and 0 where `by` is 0."""
     return values * np.divide(1, by, out=np.zeros(by.shape), where=by > 0)

@@ -92,7 +92,7 @@ def _machine() -> str:
 
 
 def _clear_dead_drafts(folder: Path) -> None:
-    """Remove what killed processes left. Those on other machines can be judged by age alone."""
+    """Remove the drafts of killed processes. Only its age shows that of another machine dead."""
     import psutil
 
     for draft in folder.glob(".eofkit-*"):

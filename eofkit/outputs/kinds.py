@@ -25,12 +25,14 @@ _OTHER_FORMATS = (
 
 
 class Kind(NamedTuple):
+    """A kind of output: its name in messages, and the test that recognises one."""
+
     name: str
     wrote: Callable[[Path], bool]  # Whether an existing file is one of this kind.
 
 
 def _attributes_of(path: Path) -> tuple[Any, dict[str, Any]]:
-    """Those of a NetCDF file, and of each of its variables."""
+    """The attributes of a NetCDF file, and those of each of its variables."""
     import xarray as xr
 
     with (
@@ -56,7 +58,7 @@ def _is_filled(path: Path) -> bool:
 
 
 def _is_table(path: Path) -> bool:
-    """Its header has labels, and then only PCs."""
+    """Whether the header of a CSV file has labels, and then only PCs."""
     with path.open(encoding="utf-8", errors="replace", newline="") as file:
         header = next(csv.reader([file.readline(10**6)]), [])
     are_pcs = [bool(_PC_COLUMN.fullmatch(name)) for name in header]
@@ -64,7 +66,7 @@ def _is_table(path: Path) -> bool:
 
 
 def _is_figure(path: Path) -> bool:
-    """Each format keeps its metadata near one end."""
+    """Whether the file has eofkit's mark, which each format keeps near one of its ends."""
     with path.open("rb") as file:
         start = file.read(2048)
         file.seek(max(0, path.stat().st_size - 2**16))
@@ -78,6 +80,7 @@ FIGURE = Kind("a figure drawn by eofkit", _is_figure)
 
 
 def kind_of_result(path: str | os.PathLike[str]) -> Kind:
+    """What saving a result under this name writes, going by its ending."""
     if Path(path).suffix.lower() == ".csv":
         return TABLE
     require_netcdf(path, " for the whole result, or .csv for the table of PCs")
@@ -85,6 +88,7 @@ def kind_of_result(path: str | os.PathLike[str]) -> Kind:
 
 
 def require_netcdf(path: str | os.PathLike[str], also: str = "") -> None:
+    """Refuse a name whose ending belongs to another format. `also` extends the advice."""
     suffix = Path(path).suffix.lower()
     if suffix[1:] in _OTHER_FORMATS.split():
         raise EofkitError(

@@ -19,6 +19,7 @@ _PIECE = 2**25  # Bytes written between two looks for a signal.
 def write_netcdf(
     dataset: xr.Dataset, path: str | os.PathLike[str], kind: Kind, overwrite: bool
 ) -> None:
+    """Write a dataset whole or not at all. A large one can be interrupted between its pieces."""
     large = {
         name: variable
         for name, variable in dataset.data_vars.variables.items()

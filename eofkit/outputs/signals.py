@@ -19,7 +19,7 @@ def _handled(number: int, handler: Callable[..., None]) -> Iterator[None]:
 
 
 def _handlers() -> dict[int, Any]:
-    """Only the main thread gets signals, and only it may set their handlers."""
+    """The current handlers, or none outside the main thread, which alone may set them."""
     if threading.current_thread() is not threading.main_thread():
         return {}
     return {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}

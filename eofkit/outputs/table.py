@@ -14,6 +14,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_table(table: pd.DataFrame, path: str | os.PathLike[str], overwrite: bool) -> None:
+    """Write a table and its index as CSV, whole or not at all."""
     table = table.reset_index()
     for name in table.columns:
         if table[name].dtype.kind not in "biufmM":
@@ -23,7 +24,7 @@ def write_table(table: pd.DataFrame, path: str | os.PathLike[str], overwrite: bo
 
 
 def _as_text(label: Any) -> str:
-    """A spreadsheet would run a label that starts like a formula, unless an apostrophe leads."""
+    """A label as text, after an apostrophe if a spreadsheet would take it for a formula."""
     text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
     if hasattr(label, "calendar"):
         text = text.removesuffix(" 00:00:00")

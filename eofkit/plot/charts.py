@@ -19,10 +19,10 @@ from eofkit.grid.axes import attribute
 from eofkit.grid.region import longitude_extent
 from eofkit.plot import earth
 from eofkit.plot.graticule import Graticule, Labels
-from eofkit.plot.sampling import Curvilinear, Lookup, Mesh, Stations, grid_of
+from eofkit.plot.rasterising import Curvilinear, Lookup, Mesh, Stations, grid_of
 from eofkit.plot.scales import Scale, round_step
 from eofkit.plot.sheet import inches_of
-from eofkit.plot.text import HALO, INK, PLAIN, SMALL, as_word
+from eofkit.plot.text import HALO, INK, PLAIN, SMALL, as_text
 from eofkit.plot.views import Box, View, choose_view, framed
 
 _PIXELS = 360_000  # Some 300 dots per inch for a map one column wide.
@@ -49,16 +49,16 @@ class Chart:
 
     @property
     def shape(self) -> dict[str, Any]:
-        """The fields of a `Panel` that holds this map."""
+        """The fields of a `Panel` that holds this map: its size, projection and margins."""
         view = self.view
-        room = {"left": 0.42, "right": 0.12, "bottom": 0.18}
+        margins = {"left": 0.42, "right": 0.12, "bottom": 0.18}
         if view.shape == "cap":
-            room |= {"left": 0.32, "right": 0.32, "top": 0.1}
+            margins |= {"left": 0.32, "right": 0.32, "top": 0.1}
         elif view.shape == "sector":
             box = self._box  # A southern or very wide sector has longitudes along its top.
             above = box.south + box.north < 0 or box.east - box.west > 200
-            room |= {"left": 0.36, "right": 0.32, "top": 0.13 if above else 0.02}
-        return {"aspect": view.aspect, "height": 2.9, "projection": view.projection, **room}
+            margins |= {"left": 0.36, "right": 0.32, "top": 0.13 if above else 0.02}
+        return {"aspect": view.aspect, "height": 2.9, "projection": view.projection, **margins}
 
     def on(self, ax: Axes) -> Chart:
         """This chart, or one in the projection and the limits that the user gave to `ax`."""
@@ -143,7 +143,7 @@ class Chart:
         )  # fmt: skip
 
     def _draw_contours(self, ax: Axes, pixels: np.ndarray, scale: Scale) -> None:
-        """Thin lines between the bands, unless the field is so rough that they would blacken it."""
+        """Draw lines between the bands, unless the field is so rough that they blacken it."""
         coarse = np.where(self._in_view, pixels, np.nan)[::2, ::2]
         levels = scale.levels[scale.levels != 0]
         bands = np.digitize(coarse, levels)
@@ -153,7 +153,7 @@ class Chart:
             tracer = contourpy.contour_generator(
                 x[::2], y[::2], coarse, line_type="ChunkCombinedNan"
             )
-            # As one line, which matplotlib thins out in a PDF, as it does not a set of contours.
+            # They are drawn as one line, which matplotlib simplifies in a PDF, unlike contours.
             found = [line for level in levels if (line := tracer.lines(level)[0][0]) is not None]
             points = np.concatenate([_BREAK, *(part for line in found for part in (line, _BREAK))])
             Axes.plot(ax, *points.T, color="k", lw=0.25, alpha=0.35, label="_contours")
@@ -180,7 +180,7 @@ class Chart:
             for name, point in zip(names[shown], points, strict=True):
                 side = 1 if point[0] < middle else -1
                 ax.annotate(
-                    as_word(name), point, (5.5 * side, 0), xycoords=ax.transData,
+                    as_text(name), point, (5.5 * side, 0), xycoords=ax.transData,
                     textcoords="offset points", ha="left" if side > 0 else "right", va="center",
                     size=SMALL - 1, zorder=6, bbox=HALO, **PLAIN,
                 )  # fmt: skip
@@ -245,7 +245,7 @@ class Chart:
 
     @cached_property
     def _box(self) -> Box:
-        """All that is in view."""
+        """The latitudes and longitudes that hold all that is in view."""
         lon, lat = (degrees[self._in_view] for degrees in self._places)
         south, north = np.nanmin(lat), np.nanmax(lat)
         west, span = longitude_extent(lon[::7])

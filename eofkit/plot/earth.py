@@ -30,7 +30,7 @@ def _shapes(resolution: str, name: str) -> np.ndarray:
 
 
 def coastlines(view: View, box: Box) -> np.ndarray:
-    """The points in view, with NaN between the pieces. The rest would only swell a PDF."""
+    """The coastlines in view, with NaN between the pieces. The rest would only swell a PDF."""
     points, pieces = shapely.get_coordinates(
         _shapes(resolution_for(box), "coastline"), return_index=True
     )
@@ -42,7 +42,10 @@ def coastlines(view: View, box: Box) -> np.ndarray:
 
 
 def is_land(lon: np.ndarray, lat: np.ndarray, box: Box) -> np.ndarray:
-    """For points within `box`. Painting the polygons is far quicker than testing each point."""
+    """A mask of the points, all within `box`, that are on land.
+
+    Painting the polygons is far quicker than testing each point.
+    """
     from PIL import Image, ImageDraw
 
     origin = np.array([box.west, box.south])

@@ -21,7 +21,7 @@ _SIZE = SMALL - 0.5
 
 
 class Mark(NamedTuple):
-    """The `number`th multiple of the step ends at `point`, heading in `direction`."""
+    """A label for the line at the `number`th step, which ends at `point` in this `direction`."""
 
     text: str
     number: int
@@ -37,7 +37,7 @@ def _step(span: float, most: int) -> float:
 
 
 class Graticule:
-    """`box` holds all that is in view."""
+    """The meridians and parallels of a view, and their marks. `box` holds all that is in view."""
 
     def __init__(self, view: View, box: Box) -> None:
         self.view, self.poleward = view, 1 if box.south + box.north >= 0 else -1
@@ -79,8 +79,8 @@ class Graticule:
                     ends += [(first, first - second), (last, last - before)]
         edge, slack = self.view.outline.exterior, 0.01 * max(self.view.size)
         return [
-            (point, way / np.hypot(*way))
-            for point, way in ends
+            (point, direction / np.hypot(*direction))
+            for point, direction in ends
             if edge.distance(shapely.Point(point)) < slack
         ]
 
@@ -100,11 +100,11 @@ class Graticule:
             if view.outline.buffer(-0.05 * view.size[0]).contains(shapely.Point(point)):
                 self.parallels.append(Mark(text, number, point, np.zeros(2)))
         elif ends:
-            point, way = min(ends, key=lambda end: end[0][0])
+            point, direction = min(ends, key=lambda end: end[0][0])
             if view.shape == "sector":
-                self.parallels.append(Mark(text, number, point, way))
+                self.parallels.append(Mark(text, number, point, direction))
             elif not view.outline.contains(shapely.Point(point - [0.02 * view.size[0], 0])):
-                if way[0] < -0.3 and point[1] < view.outline.bounds[3] - 0.002 * view.size[1]:
+                if direction[0] < -0.3 and point[1] < view.outline.bounds[3] - 0.002 * view.size[1]:
                     self.parallels.append(Mark(text, number, point, np.array([-1, 0])))
 
 
@@ -142,13 +142,13 @@ class Labels(Artist):
         left, _, right, top = outline.bounds
         taken: list[shapely.Polygon] = []
         for marks, texts in zip(self._marks, self._texts, strict=True):
-            spots = [_spot(mark, per_unit, outline) for mark in marks]
+            placements = [_label_box(mark, per_unit, outline) for mark in marks]
             for stride in (1, 2, 3, 4, 6):
                 kept = [i for i, mark in enumerate(marks) if mark.number % stride == 0]
-                boxes = [spots[i][1] for i in kept]
+                boxes = [placements[i][1] for i in kept]
                 if not any(a.intersects(b) for i, a in enumerate(boxes) for b in boxes[:i]):
                     break
-            for i, (text, (offset, box)) in enumerate(zip(texts, spots, strict=True)):
+            for i, (text, (offset, box)) in enumerate(zip(texts, placements, strict=True)):
                 shown = i in kept and not any(box.intersects(other) for other in taken)
                 text.set(visible=shown, position=72 * offset)
                 taken += [box] * shown
@@ -156,10 +156,12 @@ class Labels(Artist):
             taken.append(shapely.box(left - 1, top + 0.07, right, top + 1))
 
 
-def _spot(mark: Mark, per_unit: np.ndarray, outline: Any) -> tuple[np.ndarray, shapely.Polygon]:
-    """From the mark to the middle of its label, and the label's box, in inches."""
+def _label_box(
+    mark: Mark, per_unit: np.ndarray, outline: Any
+) -> tuple[np.ndarray, shapely.Polygon]:
+    """The offset from the mark to the middle of its label, and the label's box, in inches."""
     half = np.array([text_width(mark.text, _SIZE), _SIZE / 72]) / 2
-    for gap in (0.035, 0.06, 0.09, 0.12):  # A slanting edge needs a wider one.
+    for gap in (0.035, 0.06, 0.09, 0.12):  # A slanting edge needs a wider gap.
         offset = mark.direction * (np.abs(mark.direction) @ half + gap)
         middle = mark.point * per_unit + offset
         if not outline.intersects(shapely.box(*(middle - half), *(middle + half))):

@@ -19,8 +19,8 @@ from eofkit.grid.axes import attribute, dim_role
 from eofkit.grid.space import Field
 from eofkit.plot import sections
 from eofkit.plot.charts import Chart
-from eofkit.plot.sampling import map_dims, vertices_of
-from eofkit.plot.scales import Scale, make_scale, reach
+from eofkit.plot.rasterising import map_dims, vertices_of
+from eofkit.plot.scales import Scale, colour_limit, make_scale
 from eofkit.plot.sheet import Panel, check_panels, compose, fitting_columns, in_rows
 from eofkit.plot.style import Style
 from eofkit.plot.text import place_label, printed_units
@@ -265,7 +265,9 @@ def _shown_dims(array: xr.DataArray) -> tuple[Hashable, ...]:
     long.sort(key=lambda dim: dim_role(array, dim) not in ("member", "lead", "time"))
     if len(long) < 2 and array.sizes.get("lag", 1) > 1:
         long.insert(0, "lag")
-    return sections.upright(array.isel({d: 0 for d in array.dims if d not in long[-2:]})).dims
+    return sections.vertical_first(
+        array.isel({d: 0 for d in array.dims if d not in long[-2:]})
+    ).dims
 
 
 def _slices(
@@ -284,7 +286,7 @@ def _slices(
             stride = -(-(size - 1) // (_MOST_SLICES - 1)) or 1
             choices[dim] = list(range(0, size, stride))
         else:
-            power = (abs(array) / (reach(array.values) or 1)) ** 2
+            power = (abs(array) / (colour_limit(array.values) or 1)) ** 2
             means = power.fillna(0).mean([other for other in array.dims if other != dim])
             choices[dim] = [int(means.values.argmax())]
     found = [dict(zip(choices, at, strict=True)) for at in itertools.product(*choices.values())]
@@ -314,9 +316,9 @@ def _scales(values: np.ndarray, layer: _Layer, style: Style) -> list[Scale]:
     make = partial(
         make_scale, kind=layer.kind, name=layer.name, units=layer.units, levels=levels, cmap=cmap
     )
-    reaches = [reach(mode) for mode in values]
+    limits = [colour_limit(mode) for mode in values]
     fixed = layer.kind in ("cyclic", "correlation") or isinstance(levels, Sized)
-    if fixed or min(reaches) >= 0.4 * max(reaches):
+    if fixed or min(limits) >= 0.4 * max(limits):
         return [make(list(values))] * len(values)
     return [make([mode]) for mode in values]
 

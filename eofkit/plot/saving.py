@@ -34,11 +34,12 @@ _WHILE_SAVING: Any = {"svg.hashsalt": "eofkit", "svg.image_inline": True, "pdf.f
 
 
 def use_files_only() -> None:
-    """Open no windows in this process. For commands, not for library code."""
+    """Open no windows in this process. Commands call it, and library code must not."""
     mpl.use("agg")
 
 
 def file_type(path: str | os.PathLike[str]) -> str:
+    """The type of figure that a name's ending gives, such as "png". Unknown ones are refused."""
     kind = Path(path).suffix.lower()
     if kind[1:] not in _METADATA:
         raise unknown("type of figure", kind, [f".{known}" for known in _METADATA])

@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.colors import BoundaryNorm, Colormap, ListedColormap
 
 from eofkit.errors import EofkitError
-from eofkit.plot.text import INK, PLAIN, SMALL, raised, with_units, wrapped
+from eofkit.plot.text import INK, PLAIN, SMALL, superscript, with_units, wrapped
 
 # All are safe for colour-blind readers.
 KINDS = {
@@ -29,6 +29,8 @@ _MOST_LEVELS = 250
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scale:
+    """A colour scale: the edges of its bands, their colours, and the label of its bar."""
+
     kind: str
     levels: np.ndarray
     cmap: Colormap
@@ -43,7 +45,7 @@ class Scale:
         return {"cmap": self.cmap, "norm": norm}
 
     def add_bar(self, mappable: Any, inches: float, **where: Any) -> None:
-        """A colour bar of about this length. `where` is ``cax`` or ``ax``."""
+        """Add a colour bar of about this length. `where` is ``cax`` or ``ax``."""
         (host,) = where.values()
         bar = host.figure.colorbar(mappable, extend=self.extend, **where)
         ticks, units = self._ticks(inches), self.units
@@ -51,7 +53,7 @@ class Scale:
         power = 0 if -3 < power < 4 else power
         labels = [f"{tick / 10.0**power:.4g}".replace("-", "−") for tick in ticks]
         if power:
-            units = f"10{raised(power)} {units}".strip()
+            units = f"10{superscript(power)} {units}".strip()
         if self.kind == "cyclic" and np.allclose(self.levels[[0, -1]], [-np.pi, np.pi]):
             ticks, labels = np.linspace(-np.pi, np.pi, 5), ["−π", "−π/2", "0", "π/2", "π"]
         bar.set_ticks(ticks, labels=labels)
@@ -97,8 +99,8 @@ def round_step(least: float, among: Sequence[float] = (1, 2, 2.5, 5, 10)) -> flo
     return float(next(step for step in among if step * unit >= least * (1 - 1e-6)) * unit)
 
 
-def reach(values: np.ndarray) -> float:
-    """The magnitude that a scale must show. A few wild cells do not bleach the rest."""
+def colour_limit(values: np.ndarray) -> float:
+    """The magnitude that a scale must show, such that a few extremes do not wash out the rest."""
     sizes = np.abs(values[np.isfinite(values)])
     if not sizes.any():
         return 0.0
@@ -130,7 +132,7 @@ def make_scale(
 def _round_levels(fields: Sequence[np.ndarray], kind: str, bands: int) -> np.ndarray:
     if kind == "cyclic":
         return np.linspace(-np.pi, np.pi, bands + 1)
-    limit = 1.0 if kind == "correlation" else max(map(reach, fields)) or 1.0
+    limit = 1.0 if kind == "correlation" else max(map(colour_limit, fields)) or 1.0
     if kind in ("sequential", "speed"):
         low = min(float(field[np.isfinite(field)].min(initial=0)) for field in fields)
         step = round_step((limit - low) / bands)
@@ -144,7 +146,7 @@ def _band_colours(kind: str, edges: np.ndarray, below: bool, above: bool, zeros:
     middles = np.r_[[edges[0] - 1] * below, (edges[1:] + edges[:-1]) / 2, [edges[-1] + 1] * above]
     places = (np.arange(len(middles)) + 0.5) / len(middles)
     if kind in ("diverging", "correlation"):
-        # Counted outwards from zero. Where a pattern has exact zeros, as sparse ones do, the
+        # Bands count outwards from zero. Where a pattern has exact zeros, as sparse ones do, the
         # bands that touch zero are neutral, so that those cells take neither side's colour.
         signs = np.sign(middles)
         ranks = np.where(signs > 0, np.cumsum(signs > 0), np.cumsum(signs[::-1] < 0)[::-1])

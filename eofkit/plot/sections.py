@@ -14,7 +14,7 @@ from eofkit.grid.axes import attribute, dim_role
 from eofkit.grid.region import longitude_extent
 from eofkit.plot.scales import Scale
 from eofkit.plot.sheet import inches_of, style_axes
-from eofkit.plot.text import INK, PLAIN, as_word, axis_label, degree_label, text_width, with_units
+from eofkit.plot.text import INK, PLAIN, as_text, axis_label, degree_label, text_width, with_units
 
 RED, BLUE = "#c9463d", "#3480b9"
 _PRESSURES = ("pa", "hpa", "mb", "mbar", "millibar", "millibars")
@@ -27,7 +27,7 @@ def round_ticks(most: int, integer: bool = False) -> MaxNLocator:
     return MaxNLocator(most, steps=[1, 2, 5, 10], integer=integer)
 
 
-def upright(array: xr.DataArray) -> xr.DataArray:
+def vertical_first(array: xr.DataArray) -> xr.DataArray:
     """A section with the dimension that belongs on the vertical axis first."""
     ranks = {"level": 0, "latitude": 1, "y": 1, "rotated latitude": 1}
     return array.transpose(
@@ -57,16 +57,16 @@ def _label_axis(ax: Axes, which: str, array: xr.DataArray, dim: Hashable) -> str
     if not _is_numeric(array, dim):
         most = _MOST_BARS if which == "x" else max(int(inches_of(ax)[1] / 0.13), 2)
         at = np.arange(0, coordinate.size, -(-coordinate.size // most))
-        words = [as_word(value)[:14] for value in coordinate.values[at]]
+        words = [as_text(value)[:14] for value in coordinate.values[at]]
         crowded = max(text_width(word, 7) for word in words) * len(at) > inches_of(ax)[0]
         slant = {"rotation": 35, "ha": "right"} if crowded and which == "x" else {}
         axis.set_ticks(at, words, **slant, **PLAIN)
         return ""
     if kind in ("latitude", "longitude") and dim in array.coords:
-        ways = "NS" if kind == "latitude" else "EW"
-        most = 7 if ways == "NS" or inches_of(ax)[0] > 2.3 else 4
+        hemispheres = "NS" if kind == "latitude" else "EW"
+        most = 7 if hemispheres == "NS" or inches_of(ax)[0] > 2.3 else 4
         axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 3, 6, 9, 10]))
-        axis.set_major_formatter(FuncFormatter(lambda value, _: degree_label(value, ways)))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: degree_label(value, hemispheres)))
         return ""
     axis.set_major_locator(round_ticks(6, integer=coordinate.dtype.kind != "f"))
     if kind == "level" and which == "y":
@@ -83,7 +83,7 @@ def _label_axis(ax: Axes, which: str, array: xr.DataArray, dim: Hashable) -> str
 
 
 def draw_section(ax: Axes, array: xr.DataArray, scale: Scale, stipple: Any = None) -> Any:
-    """Two dimensions, the vertical one first."""
+    """Draw an array of two dimensions, of which the first is the vertical one."""
     (y, rows), (x, columns) = (_positions(array, dim) for dim in array.dims)
     values = array.values[np.ix_(rows, columns)]
     smooth = all(_is_numeric(array, dim) and dim in array.coords for dim in array.dims)
@@ -109,19 +109,21 @@ def draw_section(ax: Axes, array: xr.DataArray, scale: Scale, stipple: Any = Non
 
 
 def draw_profile(ax: Axes, array: xr.DataArray, scale: Scale, stipple: Any = None) -> None:
-    """One dimension: a curve along a coordinate, or bars for features."""
+    """Draw an array of one dimension: a curve along a coordinate, or bars for features."""
     (dim,) = array.dims
     places, order = _positions(array, dim)
     values, label = array.values[order], with_units(scale.name, scale.units)
     vertical = dim_role(array, dim) == "level" and _is_numeric(array, dim)
-    turn = slice(None, None, -1 if vertical else 1)
+    xy_order = slice(None, None, -1 if vertical else 1)
     if vertical or len(values) > _MOST_BARS or (dim in array.coords and _is_numeric(array, dim)):
-        ax.plot(*(places, values)[turn], color=INK, lw=1, marker="." if len(values) < 40 else "")
+        ax.plot(
+            *(places, values)[xy_order], color=INK, lw=1, marker="." if len(values) < 40 else ""
+        )
     else:
         ax.bar(places, values, 0.7, color=np.where(values < 0, BLUE, RED))
     if stipple is not None:
         marked = stipple[order] == 1
-        ax.plot(*(places[marked], values[marked])[turn], "o", ms=3, color="k", label="_stipple")
+        ax.plot(*(places[marked], values[marked])[xy_order], "o", ms=3, color="k", label="_stipple")
     (ax.axvline if vertical else ax.axhline)(0, color="0.5", lw=0.5)
     ax.ticklabel_format(axis="x" if vertical else "y", scilimits=(-3, 4))
-    style_axes(ax, *(_label_axis(ax, "y" if vertical else "x", array, dim), label)[turn])
+    style_axes(ax, *(_label_axis(ax, "y" if vertical else "x", array, dim), label)[xy_order])

@@ -19,7 +19,7 @@ from eofkit.grid.samples import find_samples
 from eofkit.plot.scales import Scale, make_scale
 from eofkit.plot.sections import BLUE, RED, round_ticks
 from eofkit.plot.sheet import Panel, inches_of, style_axes
-from eofkit.plot.text import INK, SMALL, as_word, axis_label
+from eofkit.plot.text import INK, SMALL, as_text, axis_label
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -36,7 +36,7 @@ def _stacked(parts: Sequence[tuple[str, str]]) -> list[str]:
 
 
 class _Dates(Formatter):
-    """matplotlib's concise dates name the year or month of the last tick only, which misleads."""
+    """Date labels. matplotlib's concise ones name only the last tick's year, which misleads."""
 
     def __call__(self, x: float, pos: Any = None) -> str:
         return f"{mdates.num2date(x):%Y-%m-%d %H:%M}"
@@ -85,7 +85,7 @@ def _label_times(ax: Axes, series: xr.DataArray, times: np.ndarray, clock: Clock
         _label_calendar(ax, clock, most)
         return ""
     if clock is None and series[dim].dtype.kind in "OUS" and len(times) <= most:
-        ax.set_xticks(times, [as_word(v)[:8] for v in series[dim].values], parse_math=False)
+        ax.set_xticks(times, [as_text(v)[:8] for v in series[dim].values], parse_math=False)
     else:
         ax.xaxis.set_major_locator(round_ticks(most, integer=True))
         ax.ticklabel_format(axis="x", useOffset=False, style="plain")
@@ -95,7 +95,7 @@ def _label_times(ax: Axes, series: xr.DataArray, times: np.ndarray, clock: Clock
 
 
 def _label_calendar(ax: Axes, clock: Clock, most: int) -> None:
-    """Dates of a model's calendar, for a record too short to label by years."""
+    """Label the axis with a model calendar's dates, for a record too short to label by years."""
     months = np.arange(clock.month_counts[0], clock.month_counts[-1] + 1)
     if len(months) > 2:
         stride = next((s for s in (1, 2, 3, 6) if len(months) / s <= most), 12)
@@ -162,7 +162,7 @@ def _legend(ax: Axes, *handles: Any, **where: Any) -> None:
 
 
 def series_panel(lines: Mapping[str, xr.DataArray], title: str, centred: bool = True) -> Panel:
-    """Series on the same samples, by their names in the legend. Time is the last dimension."""
+    """A panel of series on the same samples, keyed by legend name. Time is the last dimension."""
     real: dict[str, xr.DataArray] = {}
     for label, series in lines.items():
         if series.dtype.kind == "c":
@@ -206,7 +206,7 @@ def _draw_scree(
     total.tick_params(colors=colour)
     total.yaxis.label.set_color(colour)
     if errors is not None and inches_of(ax)[0] > 3.2:
-        # On the title's line, the one place that no bar or curve can reach.
+        # The legend goes on the title's line, the one place that no bar or curve can reach.
         _legend(total, handles, [h.get_label() for h in handles], loc="lower right",
                 bbox_to_anchor=(1, 1.02), ncols=2, borderaxespad=0)  # fmt: skip
 
@@ -214,7 +214,7 @@ def _draw_scree(
 def scree_panel(
     fractions: xr.DataArray, errors: np.ndarray | None, drawn: Sequence[int], what: str = "Variance"
 ) -> Panel:
-    """Each mode's share, with the modes in `drawn` in a stronger colour."""
+    """A panel of each mode's share, with the modes in `drawn` in a stronger colour."""
     draw = partial(_draw_scree, fractions=fractions, errors=errors, drawn=drawn, what=what)
     return Panel(draw, f"{what} explained", left=0.45, right=0.48, bottom=0.33)
 
@@ -235,7 +235,7 @@ def _draw_scatter(
 
 
 def scatter_panel(x: xr.DataArray, y: xr.DataArray, labels: Sequence[str], title: str) -> Panel:
-    """One series against another, coloured by the year where the record has several."""
+    """A panel of one series against another, coloured by year where the record has several."""
     clock, scale, years = _clock(x), None, None
     if clock is not None and clock.years is not None and np.ptp(clock.years) > 1:
         years = np.broadcast_to(clock.years, x.shape).ravel()

@@ -35,7 +35,7 @@ class Panel:
     draw: Callable[[Any], Any]
     title: str
     aspect: float | None = None  # Width over height. None takes the width that is left.
-    height: float = 1.15  # The most that it has use for.
+    height: float = 1.15  # The greatest height, in inches, that is of use to it.
     scale: Scale | None = None
     projection: Any = None
     # Room for labels, in inches.
@@ -56,6 +56,7 @@ class Sheet(Figure):
 
 
 def in_rows(panels: Sequence[Panel], columns: int) -> list[list[Panel]]:
+    """The panels in rows of `columns` each, of which the last may be shorter."""
     return [list(panels[at : at + columns]) for at in range(0, len(panels), columns)]
 
 
@@ -86,6 +87,7 @@ def overview(
 
 
 def check_panels(count: int) -> None:
+    """Refuse a figure of more panels than can be read."""
     if count > MOST_PANELS:
         raise EofkitError(
             f"This figure would have {count:,} panels, and at most {MOST_PANELS} can be read. "
@@ -94,6 +96,7 @@ def check_panels(count: int) -> None:
 
 
 def check_width(width: Any) -> None:
+    """Refuse a figure's width unless it is None or from 2 to 30 inches."""
     if width is not None and not is_number(width, 2, 30):
         raise EofkitError(f"width is in inches, from 2 to 30, not {width!r}.")
 
@@ -132,11 +135,11 @@ def compose(
             wrapped(next(letters) + panel.title, inches + (0.7 if bar else 0.4), NORMAL)
             for panel, inches, bar in zip(row, widths, _bars(row), strict=True)
         ]
-        raised = max(panel.top for panel in row)
-        down += _GAP + raised + _LINE * max(text.count("\n") + 1 for text in titles) + height
+        title_pad = max(panel.top for panel in row)
+        down += _GAP + title_pad + _LINE * max(text.count("\n") + 1 for text in titles) + height
         across = 0.0
         for panel, inches, text, bar in zip(row, widths, titles, _bars(row), strict=True):
-            placed.append((panel, text, raised, bar, across + panel.left, down, inches, height))
+            placed.append((panel, text, title_pad, bar, across + panel.left, down, inches, height))
             across += panel.left + inches + panel.right + bar * _BAR_ROOM
         down += max(panel.bottom for panel in row)
     total = down + 0.04
@@ -146,9 +149,9 @@ def compose(
         return left / width, 1 - bottom / total, across / width, up / total
 
     try:
-        for panel, text, raised, bar, left, bottom, across, up in placed:
+        for panel, text, title_pad, bar, left, bottom, across, up in placed:
             axes = figure.add_axes(box(left, bottom, across, up), projection=panel.projection)
-            mappable = _draw(panel, axes, text, raised)
+            mappable = _draw(panel, axes, text, title_pad)
             if bar and panel.scale:
                 length = min(up, 1.9)
                 edge, foot = left + across + panel.right, bottom - (up - length) / 2
@@ -166,6 +169,7 @@ def compose(
 
 
 def style_axes(ax: Axes, x_label: str = "", y_label: str = "", *, frame: bool = False) -> None:
+    """Give axes their labels and eofkit's thin style. With `frame`, all four sides show."""
     ax.tick_params(labelsize=SMALL, length=2.5, width=0.5, pad=2, color=INK)
     ax.set_xlabel(x_label, size=SMALL, labelpad=2, **PLAIN)
     ax.set_ylabel(y_label, size=SMALL, labelpad=2, **PLAIN)
@@ -176,12 +180,13 @@ def style_axes(ax: Axes, x_label: str = "", y_label: str = "", *, frame: bool = 
 
 
 def inches_of(ax: Axes) -> tuple[float, float]:
+    """The width and height of the axes, in inches."""
     return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
 
 
-def _draw(panel: Panel, ax: Axes, title: str, raised: float) -> Any:
+def _draw(panel: Panel, ax: Axes, title: str, title_pad: float) -> Any:
     mappable = panel.draw(ax)
-    ax.set_title(title, x=0, y=1, ha="left", pad=4 + 72 * raised, size=NORMAL, **PLAIN)
+    ax.set_title(title, x=0, y=1, ha="left", pad=4 + 72 * title_pad, size=NORMAL, **PLAIN)
     return mappable
 
 
@@ -211,7 +216,7 @@ def _letters(count: int) -> list[str]:
 
 
 def _bars(row: Sequence[Panel]) -> list[bool]:
-    """Neighbours with one scale share the last one's colour bar."""
+    """Whether each panel gets a colour bar. Neighbours with one scale share the last one's."""
     following = [*(panel.scale for panel in row[1:]), None]
     return [p.scale not in (None, after) for p, after in zip(row, following, strict=True)]
 

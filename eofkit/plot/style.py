@@ -38,6 +38,7 @@ class Style:
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], also: Sequence[str] = ()) -> Style:
+        """The style from keywords. `also` are the caller's other options, for the message."""
         names = [field.name for field in dataclasses.fields(cls)]
         for name in given:
             if name not in names:
@@ -56,7 +57,7 @@ class Style:
                 raise unknown("dimension", dim, dict.fromkeys(dims))
 
     def narrowed(self, variables: Collection[Hashable], dims: Collection[Hashable]) -> Style:
-        """For one of several fields in a figure: without what only the others can follow."""
+        """The style for one of several fields, without the options that name only the others."""
 
         def own(option: Any, names: Collection[Hashable]) -> Any:
             if not isinstance(option, Mapping):

@@ -16,13 +16,14 @@ SMALL, NORMAL, LARGE = 7.0, 8.0, 10.0  # Points.
 INK = "0.15"
 # Names and titles come from files and users: a dollar sign in one is not mathematics.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
-HALO = {"fc": "w", "alpha": 0.6, "lw": 0, "pad": 0.6}  # Behind words on a map.
-_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+HALO = {"fc": "w", "alpha": 0.6, "lw": 0, "pad": 0.6}  # The box behind words on a map.
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _CELSIUS = re.compile(r"deg(rees?)?[ _]?c(elsius)?|celsius", re.IGNORECASE)
 
 
-def raised(power: object) -> str:
-    return str(power).translate(_RAISED)
+def superscript(power: object) -> str:
+    """A whole number in superscript digits."""
+    return str(power).translate(_SUPERSCRIPTS)
 
 
 def printed_units(units: str) -> str:
@@ -31,23 +32,25 @@ def printed_units(units: str) -> str:
         return ""
     if _CELSIUS.fullmatch(units):
         return "°C"
-    return re.sub(r"(?<=[A-Za-z)])(?:\^|\*\*)?(-?\d)(?![\w.])", lambda m: raised(m[1]), units)
+    return re.sub(r"(?<=[A-Za-z)])(?:\^|\*\*)?(-?\d)(?![\w.])", lambda m: superscript(m[1]), units)
 
 
 def with_units(name: str, units: str) -> str:
+    """A label such as "sst (K)", or whichever of the two is not empty."""
     if not name or not units or units.startswith("("):
         return f"{name} {units}".strip()
     return f"{name} ({units})"
 
 
 def axis_label(coordinate: xr.DataArray) -> str:
+    """A coordinate's long name, or its name if that is too long, with its units."""
     name = attribute(coordinate, "long_name")
     name = name if 0 < len(name) <= 24 else str(coordinate.name)
     return with_units(name, printed_units(attribute(coordinate, "units")))
 
 
-def as_word(value: Any) -> str:
-    """One value of a coordinate."""
+def as_text(value: Any) -> str:
+    """One value of a coordinate, as text for a label."""
     value = np.asarray(value)[()]
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, unit="auto"))
@@ -59,22 +62,24 @@ def as_word(value: Any) -> str:
 
 
 def place_label(array: xr.DataArray, dim: Hashable, position: int) -> str:
+    """The caption of a position along a dimension, such as "level 500 hPa"."""
     units = printed_units(attribute(array[dim], "units"))
-    return f"{dim} {as_word(array[dim].values[position])} {units}".strip()
+    return f"{dim} {as_text(array[dim].values[position])} {units}".strip()
 
 
-def degree_label(value: float, ways: str) -> str:
-    """`ways` is "NS" or "EW"."""
+def degree_label(value: float, hemispheres: str) -> str:
+    """A label such as "30°N". `hemispheres` is "NS" or "EW"."""
     value = round(180 - (180 - value) % 360, 6)
-    return f"{abs(value):g}°" + ("" if abs(value) in (0, 180) else ways[int(value < 0)])
+    return f"{abs(value):g}°" + ("" if abs(value) in (0, 180) else hemispheres[int(value < 0)])
 
 
 def text_width(text: str, size: float) -> float:
-    """Roughly, in inches."""
+    """The rough width, in inches, of text in a font of `size` points."""
     return 0.6 * size / 72 * len(text)
 
 
 def wrapped(text: str, inches: float, size: float, most_lines: int = 3) -> str:
+    """The text broken into lines of this width, and cut short after `most_lines`."""
     columns = max(8, int(inches / text_width("x", size)))
     lines = [
         line

@@ -27,10 +27,12 @@ class Box(NamedTuple):
 
     @property
     def is_ring(self) -> bool:
+        """Whether the domain goes all the way round the Earth."""
         return self.east - self.west >= 360
 
     @property
     def middle(self) -> float:
+        """The central longitude, from −180 to 180."""
         return 180 - (180 - (self.west + self.east) / 2) % 360
 
     def lattice(self, count: int) -> tuple[np.ndarray, ...]:
@@ -40,7 +42,7 @@ class Box(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class View:
-    """`outline` is a polygon in the coordinates of `projection`."""
+    """What a map shows: `outline` is a polygon in the coordinates of `projection`."""
 
     projection: ccrs.Projection
     outline: shapely.Polygon
@@ -48,6 +50,7 @@ class View:
 
     @property
     def size(self) -> tuple[float, float]:
+        """The width and height of the outline, in the units of the projection."""
         left, bottom, right, top = self.outline.bounds
         return right - left, top - bottom
 
@@ -57,10 +60,11 @@ class View:
         return float(np.clip(self.size[0] / self.size[1], *_SHAPES))
 
     def forward(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+        """The projected points, as from `project`."""
         return project(self.projection, lon, lat)
 
     def inverse(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Longitudes and latitudes; NaN off the Earth."""
+        """The longitudes and latitudes of projected points; NaN off the Earth."""
         points = _EARTH.transform_points(self.projection, x, y)
         points[~np.isfinite(points)] = np.nan
         return points[..., 0], points[..., 1]
@@ -73,7 +77,7 @@ class View:
 
 
 def project(projection: ccrs.Projection, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-    """Points as (..., 2); NaN where the projection cannot show them."""
+    """The projected points, with x and y along a last axis; NaN where they cannot be shown."""
     # PROJ passes longitudes beyond 180° through a plate carrée as they are.
     lon, lat = np.broadcast_arrays(np.where(np.abs(lon) > 180, (lon + 180) % 360 - 180, lon), lat)
     points = projection.transform_points(_EARTH, lon.ravel(), lat.ravel())[:, :2]
@@ -111,6 +115,7 @@ def _central_latitude(box: Box) -> float:
 
 
 def check_projection(projection: Any) -> None:
+    """Refuse anything but None, a cartopy projection or one of the `NAMED`."""
     if isinstance(projection, str):
         if projection not in NAMED:
             raise unknown("projection", projection, NAMED)
@@ -135,7 +140,9 @@ def _fitting_name(box: Box) -> str:
 def choose_view(
     box: Box, projection: Any, mapping: Mapping[str, Any], cells: tuple[np.ndarray, ...] | None
 ) -> View:
-    """`mapping` holds the attributes of any CF grid mapping.
+    """The view of a domain in `projection`, or in the one that suits it if that is None.
+
+    `mapping` holds the attributes of any CF grid mapping.
 
     `cells` has the longitudes and latitudes of a grid that may be a rectangle in some projection.
     """
@@ -147,7 +154,7 @@ def choose_view(
     usual = _outlined(NAMED[name](box), box)
     if cells is None:
         return usual
-    # The view that the grid fills best; its own projection, unless that is clearly worse.
+    # Take the view that the grid fills best, but its own projection unless that is clearly worse.
     choices = [(_filled(usual, cells) + 0.03, usual)]
     for own, bonus in ((_native(mapping), 0.12), (usual.projection, 0)):
         if own is not None and np.isfinite(points := project(own, *cells)).all():

@@ -1,4 +1,4 @@
-"""Where labelled data become plain arrays: only the part that is needed, samples first."""
+"""Turning labelled data into plain arrays: only the part that is needed, samples first."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from eofkit.linalg import sources
 from eofkit.linalg.matrix import Matrix
 from eofkit.linalg.tiles import as_index
 from eofkit.prepare import screening
-from eofkit.prepare.screening import Screen, Verdict
+from eofkit.prepare.screening import Outcome, Screen
 from eofkit.prepare.season import Seasons, find_seasons
 from eofkit.settings import fits_in_memory
 
@@ -43,10 +43,11 @@ class Source:
     raw_samples: Samples
     seasons: Seasons | None
     screens: tuple[Screen, ...]
-    verdicts: list[Verdict] = dataclasses.field(default_factory=list)  # If a pass has needed them.
+    outcomes: list[Outcome] = dataclasses.field(default_factory=list)  # Set if a block was suspect.
 
     @property
     def samples(self) -> Samples:
+        """The rows of the Matrix: the seasons if there are any, and else the raw samples."""
         return self.raw_samples if self.seasons is None else self.seasons.samples
 
     @property
@@ -56,15 +57,17 @@ class Source:
     @property
     def validities(self) -> list[Validity]:
         """What is missing in each field, once a pass has been made."""
-        return [found.validity for found in self.verdicts or self.screens]
+        return [found.validity for found in self.outcomes or self.screens]
 
     @property
     def hides_values(self) -> bool:
-        return any(verdict.hidden for verdict in self.verdicts)
+        """Whether screening made any value missing."""
+        return any(outcome.hidden for outcome in self.outcomes)
 
     @property
     def notes(self) -> list[str]:
-        return [note for verdict in self.verdicts for note in verdict.notes]
+        """What screening has to tell the user."""
+        return [note for outcome in self.outcomes for note in outcome.notes]
 
     def screened(self, first_pass: Callable[[Matrix, Check], Result], *, hold: bool) -> Result:
         """Run `first_pass` on the Matrix. It must apply the check to each block that it sees.
@@ -76,18 +79,20 @@ class Source:
             try:
                 matrix = self._matrix([check] * len(self.arrays), hold, on_failure)
                 result = first_pass(matrix, unchecked if self.seasons else check)
-            except screening.Suspect:
+            except screening.SuspectValues:
                 if self.seasons is not None:
                     on_failure.close()
                     matrix = self._selected(sources.streamed, self.arrays)
-                self.verdicts[:] = [
-                    screening.settle(matrix.select(columns=at), screen, self.raw_samples, field)
+                self.outcomes[:] = [
+                    screening.screen_field(
+                        matrix.select(columns=at), screen, self.raw_samples, field
+                    )
                     for field, at, screen in self._by_field()
                 ]
-                masks = [verdict.validity.masked for verdict in self.verdicts]
+                masks = [outcome.validity.masked for outcome in self.outcomes]
                 if self.seasons is not None:
                     matrix = self._matrix(masks, hold, on_failure)
-                elif any(verdict.validity.declares for verdict in self.verdicts):
+                elif any(outcome.validity.declares for outcome in self.outcomes):
                     owners = np.repeat(range(len(masks)), [len(f.cells) for f in self.space.fields])
                     matrix = matrix.map(partial(_masked, masks), by_column=[owners])
                 result = first_pass(matrix, unchecked)
@@ -102,7 +107,10 @@ class Source:
         return make(arrays, len(self.raw_samples.dims)).select(columns=self.columns)
 
     def _matrix(self, filters: Sequence[Check], hold: bool, on_failure: ExitStack) -> Matrix:
-        """A mean would hide what is wrong, so the values of a season go through `filters` first."""
+        """The Matrix of the cells in use, of seasonal means if seasons were asked for.
+
+        A mean would hide what is wrong, so the values of a season go through `filters` first.
+        """
         arrays, axis = self.arrays, len(self.raw_samples.dims) - 1
         if self.seasons is not None:
             arrays = [self.seasons.means(a, axis, f) for a, f in zip(arrays, filters, strict=True)]
@@ -121,6 +129,7 @@ def _masked(masks: Sequence[Check], block: np.ndarray, owners: np.ndarray) -> np
 
 
 def unchecked(block: np.ndarray, **_: Any) -> np.ndarray:
+    """The check that passes every block, for values that were screened already."""
     return block
 
 
@@ -141,6 +150,7 @@ def read(
     season: tuple[int, ...] | None,
     invalid: Any,
 ) -> Source:
+    """The Source of these parts. Small files are read here, and anything else stays lazy."""
     seasons, sample_dims = None, interpretation.samples.dims
     if season is not None:
         seasons = find_seasons(interpretation.samples, season)
@@ -162,8 +172,8 @@ def read(
 
 
 def _take(variable: xr.Variable, positions: Mapping[Hashable, np.ndarray]) -> xr.Variable:
-    """These positions, in a numpy or dask array."""
-    # Slices first: netCDF reads a list of positions one element at a time.
+    """The variable at these positions, as a numpy or dask array."""
+    # Slices come first, as netCDF reads a list of positions one element at a time.
     around = {dim: slice(at.min(), at.max() + 1) for dim, at in positions.items()}
     part = variable.isel(around) if around else variable
     if is_unread(part):

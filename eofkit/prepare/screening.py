@@ -1,7 +1,7 @@
 """Keeping invalid values out of the modes: declared ones, undeclared flags and infinities.
 
 Each block is checked by the extremes of its columns as it goes by, which costs almost nothing. A
-block that looks wrong stops the pass. A census of the whole field then settles what is missing,
+block that looks wrong stops the pass. Counts of the whole field's values then show what is missing,
 what is real, and what must be refused.
 """
 
@@ -21,16 +21,16 @@ from eofkit.grid.space import Field
 from eofkit.grid.validity import Validity
 from eofkit.linalg.matrix import PER_COLUMN, PER_MATRIX, Matrix, Per
 from eofkit.prepare import flags
-from eofkit.prepare.flags import Tally
+from eofkit.prepare.flags import ValueCounts
 
 AUTO = "auto"
-# Units of what is never near 0 in nature, so that a 0 far from the rest is land or a gap.
+# Quantities in these units are never near 0 in nature, so a 0 far from the rest is land or a gap.
 ZERO_IS_A_FLAG = re.compile(
     r"k|kelvin|°c|(deg(ree)?s?[ _]?)?(c|k|celsius)|h?pa|mb|mbar|millibars?|psu|1e-3|0\.001|g/kg"
 )
 
 
-class Suspect(Exception):
+class SuspectValues(Exception):
     """A block holds values that may be invalid."""
 
 
@@ -45,6 +45,7 @@ class Screen:
 
     @classmethod
     def of(cls, field: Field, validity: Validity, invalid: Any) -> Screen:
+        """The screen for a field that declares this `validity`, under the option `invalid`."""
         if invalid is None:
             return cls(Validity(), seeks_flags=False)
         given = () if invalid == AUTO else tuple(invalid)
@@ -52,13 +53,14 @@ class Screen:
 
     @property
     def named(self) -> Validity:
+        """The values that the user called invalid, as a Validity."""
         return Validity(marks=self.given, slack=self.validity.slack)
 
 
 def check(
     block: np.ndarray, screens: tuple[Screen, ...], extremes: tuple[Any, Any] | None = None
 ) -> np.ndarray:
-    """Return `block`, or raise `Suspect`. `extremes` are the least and most of each column."""
+    """Return `block`, or raise `SuspectValues`. `extremes` are each column's least and most."""
     if block.dtype.kind == "c":
         check(block.real, screens), check(block.imag, screens)
     elif block.size and block.dtype.kind != "b":
@@ -66,7 +68,7 @@ def check(
         values = np.unique(np.concatenate(ends, axis=None))
         values = values[~np.isnan(values)].astype(float)
         if values.size and any(_looks_wrong(block, values, screen) for screen in screens):
-            raise Suspect
+            raise SuspectValues
     return block
 
 
@@ -87,52 +89,57 @@ def _looks_wrong(block: np.ndarray, extremes: np.ndarray, screen: Screen) -> boo
         return block.size > 1 and (low not in (0, 1, 100) or not screen.zero_is_natural)
     # The extremes alone leave wider gaps than all the values do, so they clear most blocks.
     find = partial(flags.find, zero_is_natural=screen.zero_is_natural, partial=True)
-    return bool(find(Tally(extremes, np.full(len(extremes), flags.MANY))) and find(Tally.of(block)))
+    return bool(
+        find(ValueCounts(extremes, np.full(len(extremes), flags.MANY_REPEATS)))
+        and find(ValueCounts.of(block))
+    )
 
 
-class Verdict(NamedTuple):
+class Outcome(NamedTuple):
+    """What screening found in one field."""
+
     validity: Validity  # What is missing.
     notes: list[str]
-    hidden: int  # How many values it makes missing.
+    hidden: int  # How many values `validity` makes missing.
 
 
-def settle(raw: Matrix, screen: Screen, samples: Samples, field: Field) -> Verdict:
-    """Decide on a whole field, whose columns are `raw`. Flags and infinities are an error."""
+def screen_field(raw: Matrix, screen: Screen, samples: Samples, field: Field) -> Outcome:
+    """Decide what is invalid in the field with the columns `raw`. Refuse flags and infinities."""
     stated, notes = screen.validity, []
     anchors = (*stated.limits(), 0.0, *stated.all_marks, *screen.given)
-    parts = raw.fold(partial(_census, anchors), PER_MATRIX)[0]
-    tally = Tally.merged(parts)
-    if np.isinf(tally.values).any():
+    parts = raw.fold(partial(_count_values, anchors), PER_MATRIX)[0]
+    counted = ValueCounts.merged(parts)
+    if np.isinf(counted.values).any():
         count, place, _ = _occurrences(raw, math.inf, samples, field)
         raise EofkitError(
             f"{field.name} has {count:,} infinite values (first at {place}). If they stand for "
             "missing data, mask them with data.where(np.isfinite(data))."
         )
-    total, tally = tally.counts.sum(), tally.without(screen.named.marked(tally.values))
-    validity = _borne_out(stated, tally)
+    total, counted = counted.counts.sum(), counted.without(screen.named.marked(counted.values))
+    validity = _without_contradicted(stated, counted)
     if (validity.low, validity.high) != (stated.low, stated.high):
         notes.append(
             f"{field.name} runs on smoothly beyond its declared valid range, {stated.low:g} to "
             f"{stated.high:g}, so that range is not of these values, and they were used."
         )
     validity = dataclasses.replace(validity, marks=validity.marks + screen.given)
-    tally = tally.without(validity.invalid(tally.values))
-    if hidden := int(total - tally.counts.sum()):
+    counted = counted.without(validity.invalid(counted.values))
+    if hidden := int(total - counted.counts.sum()):
         why = ", ".join(filter(None, [stated.evidence, "the invalid option" * bool(screen.given)]))
         notes.append(
             f"{hidden:,} values of {field.name} are invalid by {why}, so they are missing."
         )
-    found = flags.find(tally, screen.zero_is_natural) if screen.seeks_flags else None
+    found = flags.find(counted, screen.zero_is_natural) if screen.seeks_flags else None
     if found is None or (found.value == 0 and raw.dtype.kind == "c"):
-        return Verdict(validity, notes, hidden)
+        return Outcome(validity, notes, hidden)
     count, place, is_constant = _occurrences(raw, found.value, samples, field)
     if is_constant and _may_be_real(found):
-        return Verdict(validity, notes, hidden)
+        return Outcome(validity, notes, hidden)
     if is_constant and found.value == 0:
         notes.append(
             f"{field.name} is always 0, far from its other values, in cells taken as land."
         )
-        return Verdict(dataclasses.replace(validity, marks=(*validity.marks, 0.0)), notes, hidden)
+        return Outcome(dataclasses.replace(validity, marks=(*validity.marks, 0.0)), notes, hidden)
     raise _undeclared(field, found, count, place)
 
 
@@ -144,47 +151,47 @@ def _may_be_real(found: flags.Flags) -> bool:
     return (is_small or is_cap) and 0 < abs(value) < 1e6 and not flags.is_customary(value)
 
 
-def _census(anchors: tuple[float, ...], block: np.ndarray) -> np.ndarray:
-    """A list of one Tally, in an array, so that adding joins the lists of all tiles."""
+def _count_values(anchors: tuple[float, ...], block: np.ndarray) -> np.ndarray:
+    """A block's ValueCounts, as a list in an array, so that adding joins those of all tiles."""
     parts = (block.real, block.imag) if block.dtype.kind == "c" else (block,)
     found = np.empty(1, object)
-    found[0] = [Tally.of(part).near(anchors) for part in parts]
+    found[0] = [ValueCounts.of(part).near(anchors) for part in parts]
     return found
 
 
-def _borne_out(stated: Validity, tally: Tally) -> Validity:
+def _without_contradicted(stated: Validity, counted: ValueCounts) -> Validity:
     """`stated`, less what the values contradict: attributes outlive a change of units."""
     if (
         stated.default_fill
-        and Validity(marks=stated.default_fill[1:], slack=stated.slack).marked(tally.values).any()
+        and Validity(marks=stated.default_fill[1:], slack=stated.slack).marked(counted.values).any()
     ):
         stated = dataclasses.replace(stated, default_fill=None)
-    if stated.marks and stated.marked(tally.values).all():
+    if stated.marks and stated.marked(counted.values).all():
         stated = dataclasses.replace(stated, marks=())  # It is a variable of categories.
-    tally = tally.without(stated.marked(tally.values))
+    counted = counted.without(stated.marked(counted.values))
     low, high = stated.limits()
-    below, above = tally.values < low, tally.values > high
-    inside = tally.without(below | above)
-    if _runs_on(inside.mirrored(), tally.without(~below).mirrored(), stated.computed):
+    below, above = counted.values < low, counted.values > high
+    inside = counted.without(below | above)
+    if _is_tail(inside.mirrored(), counted.without(~below).mirrored(), stated.computed):
         stated = dataclasses.replace(stated, low=-math.inf)
-    if _runs_on(inside, tally.without(~above), stated.computed):
+    if _is_tail(inside, counted.without(~above), stated.computed):
         stated = dataclasses.replace(stated, high=math.inf)
     return stated
 
 
-def _runs_on(inside: Tally, beyond: Tally, computed: bool) -> bool:
+def _is_tail(inside: ValueCounts, beyond: ValueCounts, computed: bool) -> bool:
     """Whether the values above a limit are the tail of those below it, as flags are not."""
     if not len(beyond.values):
         return False
     if not len(inside.values):
-        return len(beyond.values) > flags.KEPT
+        return len(beyond.values) > flags.MOST_FLAGS
     gap = beyond.values[0] - inside.values[-1]
-    is_joined = bool(gap <= 0.25 * np.ptp(inside.values) or len(inside.values) < flags.KEPT)
+    is_joined = bool(gap <= 0.25 * np.ptp(inside.values) or len(inside.values) < flags.MOST_FLAGS)
     if computed:
         return is_joined
-    if len(beyond.values) <= flags.KEPT:
+    if len(beyond.values) <= flags.MOST_FLAGS:
         return False
-    first, last = slice(flags.KEPT), slice(-flags.KEPT, None)
+    first, last = slice(flags.MOST_FLAGS), slice(-flags.MOST_FLAGS, None)
     # Flags are rare beside the data. Other units put most of the data beyond the limit.
     if beyond.counts.sum() > inside.counts.sum() and is_joined:
         return True

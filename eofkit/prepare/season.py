@@ -48,6 +48,7 @@ def parse_season(season: Any) -> tuple[int, ...]:
 
 
 def season_name(months: tuple[int, ...]) -> str:
+    """The initials of the months, such as "DJF", or "month 7" for a single one."""
     return "".join(_INITIALS[m - 1] for m in months) if len(months) > 1 else f"month {months[0]}"
 
 
@@ -61,7 +62,7 @@ class Seasons:
     samples: Samples
 
     def means(self, array: Any, axis: int, check: Callable[..., np.ndarray]) -> Any:
-        """Of an array already cut to `steps`. The raw values go through `check` first."""
+        """The means of an array already cut to `steps`. Its values go through `check` first."""
         if isinstance(array, np.ndarray):
             return _sums(array, axis, self.groups, self.weights, check)
         # Sum within each chunk first, so that no task needs a whole season of raw values.
@@ -81,7 +82,7 @@ class Seasons:
         return np.where(groups < 0, -1, first + groups), weights[samples.steps]
 
     def matrix_means(self, matrix: Matrix, samples: Samples) -> Matrix:
-        """Of a Matrix whose rows are the whole record, `samples`."""
+        """The seasonal means of a Matrix whose rows are the whole record, `samples`."""
         count = len(self.samples)
         require_memory(16 * count * matrix.shape[1], "Taking seasonal means to fill")
         sums = partial(_tile_sums, count)
@@ -96,7 +97,7 @@ def _tile_sums(count: int, block: np.ndarray, groups: Any, weights: Any) -> np.n
 
 
 def _sums(block: np.ndarray, axis: int, groups: Any, weights: Any, check: Any) -> np.ndarray:
-    """In float64: a float32 mean of large values would lose digits that the anomalies need."""
+    """Each group's weighted sum, in float64, as float32 would lose digits that anomalies need."""
     block = np.moveaxis(block, axis, 0)
     block = block if check is None else check(block)
     edges = [0, *(np.flatnonzero(np.diff(groups)) + 1), len(groups)]
@@ -118,7 +119,7 @@ def _chunk_sums(array: Any, axis: int, groups: Any, weights: Any, check: Any) ->
 
 @dataclasses.dataclass(frozen=True)
 class _Parts:
-    """Keeps dask from searching the list for tasks, once for every chunk."""
+    """A wrapper that keeps dask from searching the list for tasks, once for every chunk."""
 
     items: list
 
@@ -134,6 +135,11 @@ def find_seasons(
     quiet: bool = False,
     remedy: str = "If the data are seasonal means already, leave season out.",
 ) -> Seasons:
+    """The complete seasons of these `months` in a record.
+
+    It warns of incomplete seasons within the record unless `quiet`. `remedy` ends the error for a
+    record that has no complete one.
+    """
     clock = samples.dated("season")
     span = max(clock.period.months, 1)  # Samples may be means over several months already.
     counted, which, counts = np.unique(clock.first_months, return_inverse=True, return_counts=True)
@@ -174,7 +180,7 @@ def _is_whole(clock: Clock, lengths: np.ndarray, counts: np.ndarray) -> np.ndarr
 
 
 def _stamped(samples: Samples, clock: Clock, ends: np.ndarray, length: int) -> Samples:
-    """Each season stands at the first day of its last month."""
+    """The samples of the seasons, each stamped on the first day of its last month."""
     time, dates = samples.dims[-1], clock.first_days(ends)
     mask = samples.mask.isel({time: np.zeros(len(dates), int)})
     mask = mask.drop_vars([name for name in mask.coords if time in mask[name].dims])

@@ -23,7 +23,7 @@ from eofkit.recipes.inputs import Input
 from eofkit.recipes.tables import check_keys, keywords, of_type, one_of, texts, within
 
 PAIRS = ("mca", "cca", "rda", "cpcca")
-# Type: how many inputs it takes (None for two or more), and what it gives.
+# For each type, how many inputs it takes (None for two or more) and what it gives.
 TYPES: dict[str, tuple[int | None, str]] = {
     "fit": (1, "modes"),
     "index": (1, "modes"),
@@ -53,18 +53,21 @@ _MAY_BE_NONE = (
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Analysis:
+    """One of the ``[analyses]``. `of` is the earlier one whose result it starts from, if any."""
+
     name: str
     type: str
     inputs: list[Input]
     of: Analysis | None
     written: dict[str, Any]  # The options as the recipe has them.
-    options: dict[str, Any]  # And as the function takes them.
+    options: dict[str, Any]  # The options as the function takes them.
     flip: Any
 
     @classmethod
     def parse(
         cls, name: str, table: Any, inputs: Mapping[str, Input], earlier: Mapping[str, Analysis]
     ) -> Analysis:
+        """Check the recipe's `table` for this analysis, and build it."""
         of_type(name, table, dict)
         kind = one_of("type", table.get("type", "fit"), TYPES)
         count, gives = TYPES[kind]
@@ -91,6 +94,7 @@ class Analysis:
 
     @property
     def gives(self) -> str:
+        """The kind of its result: "modes", "coupled", "local" or "table"."""
         return self.of.gives if self.of and self.type == "rotate" else TYPES[self.type][1]
 
     @cached_property
@@ -121,7 +125,7 @@ def _keys(kind: str, of: Analysis | None) -> list[str]:
 
 
 def _plain(table: Mapping[str, Any]) -> dict[str, Any]:
-    """TOML has no None, so "none" stands for it."""
+    """The table with None for "none", since TOML has no None."""
     return {
         key: None if key in _MAY_BE_NONE and str(value).lower() == "none" else value
         for key, value in table.items()

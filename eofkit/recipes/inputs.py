@@ -20,12 +20,15 @@ from eofkit.recipes.tables import check_keys, of_type, one_of, texts
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Input:
+    """One of the ``[inputs]``: its files, the labels to select, and any file with its grid."""
+
     paths: list[Path]
     select: dict[str, Any]
     grid: Path | None = None
 
     @classmethod
     def parse(cls, given: Any, folder: Path) -> Input:
+        """Check a recipe's entry for an input. Its paths are relative to `folder`."""
         table = given if isinstance(given, dict) else {"files": given}
         check_keys(table, ("files", "select", "grid"), ["files"])
         select = of_type("select", table.get("select", {}), dict)
@@ -45,7 +48,7 @@ class Input:
 
     @cached_property
     def identity(self) -> list[Any]:
-        """By content, since copying and syncing can change a file and keep its size and date."""
+        """Digests of the content, which a copy or sync can change without its size or date."""
         digests = []
         for path in [*self.paths, *filter(None, [self.grid])]:
             parts = sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
@@ -57,6 +60,7 @@ class Input:
 
     @contextmanager
     def opened(self) -> Iterator[xr.Dataset]:
+        """Open the files and make the selection, for the length of a block."""
         with open_dataset(self.paths, self.grid) as dataset:
             for dim, value in self.select.items():
                 dataset = _selected(

@@ -31,7 +31,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Drawing:
-    """One of the ``[[figures]]``. `method` is that of ``result.plot``."""
+    """One of the ``[[figures]]``. `method` names the method of ``result.plot`` that draws it."""
 
     files: list[Path]
     analysis: Analysis
@@ -43,12 +43,15 @@ class Drawing:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Recipe:
+    """A checked recipe: its own file, the folder for its figures, and the figures."""
+
     path: Path
     output: Path
     drawings: list[Drawing]
 
 
 def read_recipe(path: Path) -> Recipe:
+    """Read a TOML recipe, and refuse any mistake in it that shows without opening the data."""
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -80,6 +83,7 @@ def read_recipe(path: Path) -> Recipe:
 
 
 def outside(file: Path) -> EofkitError:
+    """The error for a figure's file that would lie outside the output folder."""
     return EofkitError(f"{file} lies outside the output folder. Set that with output = ...")
 
 
@@ -112,7 +116,7 @@ def _drawing(
 ) -> Drawing:
     own = ["file", "analysis", "plot", *_SAVING]
     shared = [*own, "title", "width"]
-    # First against every key of any figure, so that a misspelt "analysis" or "plot" is named.
+    # The keys of all figures are tried first, so that a misspelt "analysis" or "plot" is named.
     check_keys(table, [*shared, *_STYLE, *_TYPES, "stipple", "show"], ("file", "analysis"))
     analysis = analyses[one_of("analysis", table["analysis"], analyses)]
     methods = _methods(analysis)

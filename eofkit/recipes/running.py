@@ -102,18 +102,18 @@ class _Results:
     def __init__(self, folder: Path, report: Callable[[str], object]) -> None:
         self._folder, self._report = folder, report
         self._found: dict[str, Any] = {}
-        # By the key of the analysis that gave them. A result keeps those of its lineage.
+        # Warnings are kept by the key of their analysis. A result also keeps its ancestors'.
         self._warnings: dict[str, list[str]] = {}
 
     def get(self, analysis: Analysis) -> Any:
         key, path = analysis.key, self._folder / f"{analysis.key}.nc"
         if key not in self._found:
-            with suppress(ValueError, checksums.Changed):  # Not there, or damaged.
+            with suppress(ValueError, checksums.Changed):  # It is absent, or damaged.
                 self._found[key] = self._load(analysis, path)
                 self._report(f"Reused {analysis.name}")
         if key not in self._found:
             self._compute(analysis, path)
-            # Drawn from the file the first time too, so that every run draws the same.
+            # Even a new result is drawn from its file, so that every run draws the same.
             self._found[key] = self._load(analysis, path)
             self._report(f"Fitted {analysis.name}")
         return self._found[key]

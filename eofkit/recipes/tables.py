@@ -22,6 +22,7 @@ def within(place: str) -> Iterator[None]:
 
 
 def of_type(key: str, value: Any, *kinds: type) -> Any:
+    """Return `value` if its type is exactly one of `kinds`, and else refuse it."""
     if type(value) not in kinds:
         wanted = dict.fromkeys(_WORDS.get(kind, "a number") for kind in kinds)
         raise EofkitError(f"{key} must be {' or '.join(wanted)}, not {value!r}.")
@@ -29,7 +30,7 @@ def of_type(key: str, value: Any, *kinds: type) -> Any:
 
 
 def texts(key: str, value: Any) -> list[str]:
-    """One text, or a list of them."""
+    """A value that is one text or a list of them, as a list."""
     values = [value] if isinstance(of_type(key, value, str, list), str) else value
     if not values:
         raise EofkitError(f"{key} is an empty list. Name at least one.")
@@ -37,6 +38,7 @@ def texts(key: str, value: Any) -> list[str]:
 
 
 def check_keys(table: dict[str, Any], valid: Iterable[str], needed: Iterable[str] = ()) -> None:
+    """Refuse a table that has a key which is not `valid`, or lacks one that is `needed`."""
     valid = list(dict.fromkeys(valid))
     for key in table:
         if key not in valid:
@@ -47,6 +49,7 @@ def check_keys(table: dict[str, Any], valid: Iterable[str], needed: Iterable[str
 
 
 def one_of(kind: str, value: Any, choices: Iterable[str]) -> str:
+    """Return `value` if it is among `choices`, and else refuse it as an unknown `kind`."""
     choices = list(choices)
     if not choices:
         raise EofkitError(f"There is no {kind} {value!r}, nor any other. Define it first.")

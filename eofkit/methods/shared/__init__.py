@@ -1,1 +1,1 @@
-"""What several methods of `fit` have in common. Arrays only."""
+"""What several methods of `fit` have in common. It works on plain arrays only."""

@@ -15,10 +15,10 @@ import numpy as np
 
 from eofkit.errors import warn
 from eofkit.linalg.matrix import PER_COLUMN, PER_ROW, Matrix
-from eofkit.linalg.small import pairs, unpacked
+from eofkit.linalg.small import packed_products, unpack_symmetric
 from eofkit.linalg.tiles import spans
 
-# From values and links to the loss and, if the flag is set, its first two derivatives in the link.
+# It maps values and links to the loss and, if the flag is set, its two derivatives in the link.
 Terms = Callable[[np.ndarray, np.ndarray, bool], tuple[np.ndarray, ...]]
 
 _HALVINGS = 40
@@ -28,7 +28,7 @@ _STRIP_VALUES = 30_000  # Temporaries of this size stay in cache.
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
-    """A line's cost is its loss plus a ridge penalty: ½ Σ precisions × its factor²."""
+    """The model of `values`. A line's cost is its loss plus ½ Σ precisions × its factor²."""
 
     terms: Terms
     values: Matrix
@@ -52,7 +52,7 @@ class Model:
         costs, gradients, triangles = self.sums(series, maps, axis, 2)
         costs += _penalties(own, precisions)
         gradients += (own * precisions)[:, free]
-        hessians = unpacked(triangles)
+        hessians = unpack_symmetric(triangles)
         diagonal = np.einsum("ijj->ij", hessians)
         diagonal += precisions[free] + 16 * eps * diagonal + np.finfo(float).tiny ** 0.9
         moves = np.zeros_like(own)
@@ -113,8 +113,8 @@ def principal_axes(
     centre = series.mean(0)
     basis, mix = np.linalg.qr((series - centre)[:, 1:])
     loadings = maps[:, 1:] @ mix.T
-    turn = np.linalg.svd(np.linalg.qr(loadings * np.sqrt(areas)[:, None], "r"))[2].T
-    return with_ones(basis @ turn), np.column_stack([maps @ centre, loadings @ turn])
+    rotation = np.linalg.svd(np.linalg.qr(loadings * np.sqrt(areas)[:, None], "r"))[2].T
+    return with_ones(basis @ rotation), np.column_stack([maps @ centre, loadings @ rotation])
 
 
 def _penalties(factor: np.ndarray, precisions: np.ndarray) -> np.ndarray:
@@ -140,7 +140,7 @@ def _on_tile(
     if order:
         regressors = other[:, _free(axis)]
         weighted = regressors * operands[0][:, None]
-        operands += [weighted, pairs(weighted, regressors)]
+        operands += [weighted, packed_products(weighted, regressors)]
     sums = [np.empty((len(own), *operand.shape[1:]), block.dtype) for operand in operands]
     with np.errstate(all="ignore"):  # A trial step may overflow, and is then shortened.
         for lines in spans(len(own), max(16, _STRIP_VALUES // len(other))):

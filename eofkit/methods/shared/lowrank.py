@@ -144,7 +144,7 @@ class Iteration:
 
     @property
     def details(self) -> dict[str, str]:
-        """For `Factors.details`, so that the repr and saved files record a failure too."""
+        """The entries for `Factors.details`, so that the repr and files record a failure too."""
         return {"steps": str(self.count)} | ({"converged": "no"} if self.failed else {})
 
 
@@ -156,7 +156,7 @@ def leading_eigenpairs(
     seed: int | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """`count` eigenpairs of a Hermitian matrix, given its `product` and any columns as a start."""
-    if not costs.has_room_to_iterate(len(guess), count):
+    if not costs.is_large_enough_to_iterate(len(guess), count):
         values, vectors = np.linalg.eigh(product(np.eye(len(guess))))
         return values[::-1][:count], vectors[:, ::-1][:, :count]
     rng = np.random.default_rng(seed)

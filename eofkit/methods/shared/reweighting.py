@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eofkit.linalg.matrix import PER_COLUMN, PER_ROW, Matrix
-from eofkit.linalg.small import pairs, unpacked
+from eofkit.linalg.small import packed_products, unpack_symmetric
 from eofkit.linalg.tiles import spans
 
 HUBER = 1.345
@@ -24,13 +24,15 @@ _STRIP = 2**16
 
 
 class Loss(NamedTuple):
-    """Huber's, in residual scales. With an `end`, the pull fades to 0 there from half as far."""
+    """Huber's loss, in residual scales. With an `end`, ψ falls to 0 there from half as far."""
 
     corner: float = HUBER
     end: float | None = None
 
 
 class Step(NamedTuple):
+    """The result of one reweighted regression of each row, or of each column."""
+
     change: np.ndarray  # One row of coefficients for each line that was regressed.
     gain: np.ndarray  # For each line, a lower bound on the fall of its loss.
 
@@ -45,7 +47,7 @@ def row_step(
     loss: Loss,
     prior: np.ndarray | None = None,
 ) -> Step:
-    """For the last `count` columns of `left`, whose weighted maps should be orthonormal.
+    """The step for the last `count` columns of `left`, whose weighted maps are orthonormal.
 
     Once the cells that hold a mode are rejected, the others would give it any amplitude at all.
     The `prior`, each mode's noise over its standard deviation, then draws it towards 0.
@@ -55,7 +57,7 @@ def row_step(
     gradients, normals = matrix.fold(
         partial(_along_rows, loss, count), [PER_ROW, PER_ROW], by_row=[left], by_column=by_column
     )
-    normals = unpacked(normals)
+    normals = unpack_symmetric(normals)
     if prior is not None:
         # The power leaves alone the modes that have kept most of their weight.
         ridge = np.linalg.matrix_power(np.eye(count) - normals, 4) * np.outer(prior, prior)
@@ -82,11 +84,11 @@ def column_step(
     gradients, normals, squares = matrix.fold(
         partial(_down_columns, loss, exact), [PER_COLUMN] * 3, by_row=[left], by_column=by_column
     )
-    return _solved(gradients, unpacked(normals) if exact else None), squares / _CLIPPED_MEAN
+    return _solved(gradients, unpack_symmetric(normals) if exact else None), squares / _CLIPPED_MEAN
 
 
 def less_product(matrix: Matrix, left: np.ndarray, right: np.ndarray) -> Matrix:
-    """Lazily, ``matrix - left @ right``."""
+    """The lazy Matrix ``matrix - left @ right``."""
     left, right = _narrowed(matrix, left, right.T)
     return matrix.map(_less, by_row=[left], by_column=[right])
 
@@ -103,23 +105,23 @@ def _less(block: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
 def _strips(
     block: np.ndarray, left: np.ndarray, right: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-    """Rows, their residuals, and the sizes of those."""
+    """Yield each strip's rows, its residuals, and their absolute values."""
     across = np.ascontiguousarray(right.T).T
     for rows in spans(len(block), max(16, _STRIP // block.shape[1])):
         residuals = _less(block[rows], left[rows], across)
         yield rows, residuals, np.abs(residuals)
 
 
-def _trust(sizes: np.ndarray, scale: np.ndarray, loss: Loss) -> np.ndarray:
-    """The weights ψ(r)/r, in place of the `sizes` of the residuals."""
+def _irls_weights(sizes: np.ndarray, scale: np.ndarray, loss: Loss) -> np.ndarray:
+    """The weights ψ(r)/r, written over `sizes`, the absolute residuals."""
     corners = loss.corner * scale
-    trust = np.divide(corners, np.maximum(sizes, corners, out=sizes), out=sizes)
+    irls = np.divide(corners, np.maximum(sizes, corners, out=sizes), out=sizes)
     if loss.end is not None:
         # Few values are that far out, so only they are touched.
-        flat, onset = trust.reshape(-1), 2 * loss.corner / loss.end
+        flat, onset = irls.reshape(-1), 2 * loss.corner / loss.end
         far = np.flatnonzero(flat < onset)
         flat[far] = np.maximum(2 * flat[far] - onset, 0)
-    return trust
+    return irls
 
 
 def _along_rows(
@@ -132,13 +134,13 @@ def _along_rows(
     weights: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     basis = right[:, -count:] * weights[:, None]
-    products, pulls = pairs(basis, basis), basis * weights[:, None]
+    products, weighted = packed_products(basis, basis), basis * weights[:, None]
     gradients, normals = [], []
     for _, residuals, sizes in _strips(block, left, right):
-        trust = _trust(sizes, scale, loss)
-        residuals *= trust
-        gradients.append(residuals @ pulls)
-        normals.append(trust @ products)
+        irls = _irls_weights(sizes, scale, loss)
+        residuals *= irls
+        gradients.append(residuals @ weighted)
+        normals.append(irls @ products)
     return np.vstack(gradients), np.vstack(normals)
 
 
@@ -152,22 +154,26 @@ def _down_columns(
     core: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
     gradients, squares = np.zeros(right.T.shape, block.dtype), np.zeros(len(right))
-    trusts = np.empty(block.shape, block.dtype) if exact else None
+    all_irls = np.empty(block.shape, block.dtype) if exact else None
     for rows, residuals, sizes in _strips(block, left, right):
         clipped = np.minimum(sizes, HUBER * core)
         squares += np.einsum("ij,ij->j", clipped, clipped)
-        trust = _trust(sizes, scale, loss)
-        residuals *= trust
+        irls = _irls_weights(sizes, scale, loss)
+        residuals *= irls
         gradients += left[rows].T @ residuals
-        if trusts is not None:
-            trusts[rows] = trust
-    return gradients.T, None if trusts is None else trusts.T @ pairs(left, left), squares
+        if all_irls is not None:
+            all_irls[rows] = irls
+    return (
+        gradients.T,
+        None if all_irls is None else all_irls.T @ packed_products(left, left),
+        squares,
+    )
 
 
 def _solved(gradients: np.ndarray, normals: np.ndarray | None) -> Step:
     change, size = gradients, gradients.shape[1]
     if normals is not None and size:
-        # A little damping, for lines in which hardly any value has a weight.
+        # A little damping serves the lines in which hardly any value has a weight.
         diagonal = np.einsum("ijj->ij", normals)
         diagonal += 1e-6 * diagonal.max(1, keepdims=True) + 1e-30
         change = np.linalg.solve(normals, gradients[..., None])[..., 0]

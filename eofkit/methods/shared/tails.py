@@ -1,4 +1,4 @@
-"""Tells the long tail of a skewed field, such as rain, from gross errors.
+"""Telling the long tail of a skewed field, such as rain, from gross errors.
 
 A Gaussian scale would reject every wet day. But wrong values make a tail too, so a field counts as
 skewed by the shape of its bulk, and only then does a forward search widen its scales.

@@ -18,7 +18,7 @@ _SAMPLES_PER_EOF = 5
 
 
 def filtered_eofs(problem: Problem, filters: Filters, gain: float) -> Factors:
-    """The EOFs of the filtered anomalies, with a projector from those. `gain` bounds ‖filters‖."""
+    """The EOFs of the filtered anomalies, and their projector. `gain` bounds ‖filters‖."""
     matrix: Any = filtered(problem.anomalies, filters)
     if matrix.squares is None:
         matrix = dataclasses.replace(matrix, squares=matrix.column_squares())
@@ -70,7 +70,7 @@ def leading_eofs(problem: Problem, method: Any, samples: int) -> Factors:
 
 
 def first_modes(factors: Factors, problem: Problem, method: Any, n_pca: int) -> Factors:
-    """As many of all the modes in `n_pca` EOFs as `n_modes` asks for."""
+    """The first of the modes found in `n_pca` EOFs, as many as `n_modes` asks for."""
     asked, reached = problem.n_modes, np.cumsum(factors.variances) / factors.total_variance
     if isinstance(asked, float):
         count = int(np.searchsorted(reached, asked)) + 1

@@ -44,15 +44,15 @@ class Fold(NamedTuple):
 
 
 class Filling(NamedTuple):
-    """The gaps are to take the values of ``series @ maps.T``."""
+    """A model of a field, whose gaps are to take the values of ``series @ maps.T``."""
 
     series: np.ndarray
     maps: np.ndarray
     rank: int
-    columns: np.ndarray  # Of the values that were held out.
-    errors: np.ndarray  # In predicting those, at this rank.
+    columns: np.ndarray  # The column of each value that was held out.
+    errors: np.ndarray  # The error in predicting each of those values, at this rank.
     predictors: np.ndarray  # For each column, the logarithms of what its squared error grows with.
-    counts: np.ndarray  # Of each column's observed values.
+    counts: np.ndarray  # The number of observed values in each column.
 
     def variances(self, areas: np.ndarray, at: slice) -> np.ndarray:
         """The expected squared error in the columns `at`, or NaN if none had a value held out.
@@ -111,9 +111,9 @@ def dineof(
     with serial_blas(), Progress("Filling gaps") as progress:
         shares = (areas / areas.sum()).astype(values.dtype)
         solver = _Solver(values, shares, fixed, independent, np.empty(p), progress)
-        for count in _ladder(highest_rank(values.shape, fixed) if rank is None else rank):
+        for count in _candidate_ranks(highest_rank(values.shape, fixed) if rank is None else rank):
             grown = [_grown(fit, fixed + count, rng) for fit in fits]
-            fits, errors = solver.without(folds, grown, _SEARCH_TOLERANCE)
+            fits, errors = solver.cross_validate(folds, grown, _SEARCH_TOLERANCE)
             error = areas[columns] @ np.square(errors, dtype=float)
             negligible = negligible or 1e-8 * error
             if error < 0.99 * least - negligible or rank is not None:
@@ -121,11 +121,11 @@ def dineof(
             elif count > 2 * chosen + 4:
                 break
         # The search's rough fits would overstate the error of the final one.
-        best, errors = solver.without(folds, best, _TOLERANCE)
+        best, errors = solver.cross_validate(folds, best, _TOLERANCE)
         # Many modes fit smooth data almost exactly, and then steps matter only beside the error.
         squares = n * shares[columns] @ np.square(errors, dtype=float)
         enough = _ERROR_TOLERANCE**2 * squares / (shares[columns].sum() or 1)
-        final, converged = solver.settle(best[0], _TOLERANCE, _MOST_STEPS, enough)
+        final, converged = solver.converge(best[0], _TOLERANCE, _MOST_STEPS, enough)
     if not converged:
         warn(
             f"Gap filling did not converge in {_MOST_STEPS:,} steps with {chosen} modes. Leave out "
@@ -151,11 +151,11 @@ def _error_predictors(
 
 
 def highest_rank(shape: tuple[int, ...], fixed: int) -> int:
-    """One dimension must be left over, from which to judge the noise."""
+    """The most modes beside `fixed` series that leave a dimension over to judge the noise by."""
     return max(0, min(shape[0] - fixed - 1, shape[1] - 1, MOST_MODES))
 
 
-def _ladder(top: int) -> Iterator[int]:
+def _candidate_ranks(top: int) -> Iterator[int]:
     """Ranks up to `top`, further apart where one mode more makes little difference."""
     count = 0
     while count < top:
@@ -213,7 +213,7 @@ class _Solver:
     misfits: np.ndarray  # Each column's sum of squared residuals, in the last sweep.
     progress: Progress
 
-    def without(
+    def cross_validate(
         self, folds: list[Fold], starts: list[_Fit], tolerance: float
     ) -> tuple[list[_Fit], np.ndarray]:
         """The fit with each set of entries hidden, and the errors at all that are scored."""
@@ -222,24 +222,27 @@ class _Solver:
             held = rows, columns
             truth = self.values[held]
             self.values[held] = np.nan
-            fit, _ = self.settle(start, tolerance, _SEARCH_STEPS)
+            fit, _ = self.converge(start, tolerance, _SEARCH_STEPS)
             self.values[held] = truth
             times, at = np.unique(rows, return_inverse=True)
             fits.append(fit)
             errors.append(((fit.series[times] @ fit.maps.T)[at, columns] - truth)[scored])
         return fits, np.concatenate(errors)
 
-    def settle(
+    def converge(
         self, fit: _Fit, tolerance: float, most: int, enough: float = 0
     ) -> tuple[_Fit, bool]:
-        """Steps with Nesterov's momentum, which is dropped whenever it raises the misfit."""
+        """Iterate with Nesterov's momentum, which is dropped whenever it raises the misfit.
+
+        It returns the fit, and whether that converged within `most` steps.
+        """
         seen = 1 - np.count_nonzero(np.isnan(self.values)) / self.values.size
         before, run, last = fit, 0, np.inf
         for step in range(most):
             self.progress.advance()
             guess = fit
-            if push := min(_MOMENTUM, run / (run + 3)):
-                series = np.hstack([(1 + push) * fit.series, -push * before.series])
+            if momentum := min(_MOMENTUM, run / (run + 3)):
+                series = np.hstack([(1 + momentum) * fit.series, -momentum * before.series])
                 guess = _Fit(series, np.hstack([fit.maps, before.maps]))
             before, (fit, misfit, size) = fit, self._step(guess, fit.series, seen)
             run, last = run + 1 if step > 1 and misfit < 1.02 * last else 0, misfit
@@ -256,8 +259,8 @@ class _Solver:
         (n, p), fixed, dtype = self.values.shape, self.fixed, self.values.dtype
         maps, powers, moments, misfit = self._sweep(guess, basis)
         series = basis.astype(float)
-        turn = powers - series @ moments[:, fixed:]
-        series[:, fixed:] += turn @ np.linalg.pinv(moments[fixed:, fixed:], 1e-9, hermitian=True)
+        update = powers - series @ moments[:, fixed:]
+        series[:, fixed:] += update @ np.linalg.pinv(moments[fixed:, fixed:], 1e-9, hermitian=True)
         series, mix = np.linalg.qr(series)
         # Each cell's loadings are drawn towards the area mean, but for that of the constant.
         centre = self.areas @ maps
@@ -267,15 +270,17 @@ class _Solver:
         directions = np.full(len(mix) - 1, min(n, p + fixed) - len(mix))
         directions[: fixed - 1] = max(min(n, p + fixed), self.independent) - len(mix)
         noise = np.sqrt(max(misfit / seen, 1e-100) / np.maximum(1, directions))[:, None]
-        strengths, axes = np.linalg.eigh(scatter[1:, 1:] / noise / noise.T)
+        eigenvalues, axes = np.linalg.eigh(scatter[1:, 1:] / noise / noise.T)
         kept = mix.copy()
-        kept[1:] = noise * (axes * (1 - 1 / np.maximum(strengths, 1))) @ axes.T @ (mix[1:] / noise)
+        kept[1:] = (
+            noise * (axes * (1 - 1 / np.maximum(eigenvalues, 1))) @ axes.T @ (mix[1:] / noise)
+        )
         maps = maps @ kept.T.astype(dtype)
         maps += ((mix - kept) @ centre).astype(dtype)
         return _Fit(series.astype(dtype), maps), misfit, float(np.trace(moments))
 
     def _sweep(self, guess: _Fit, basis: np.ndarray) -> tuple:
-        """For the filled matrix F and areas A: M = Fᵀ·basis, F A M, Mᵀ A M, and the misfit."""
+        """M = Fᵀ·basis, F A M, Mᵀ A M and the misfit, for the filled matrix F and areas A."""
         n, p = self.values.shape
         maps = np.empty((p, basis.shape[1]), basis.dtype)
 

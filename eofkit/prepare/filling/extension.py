@@ -24,7 +24,7 @@ _PRIOR_COUNT = 4
 _WIDTHS = (1, 30, 1e3, 1e5)
 # Stronger whitening would leave the slopes to the month-to-month noise alone.
 _MOST_PERSISTENCE = 0.7
-_NEIGHBOURS_SHARE = 0.75  # Of the prior variance of the slopes. The PCs have the rest.
+_NEIGHBOURS_SHARE = 0.75  # Their share of the slopes' prior variance. The PCs have the rest.
 # The noise that the ridge finds counts as so many independent residuals.
 _MODEL_COUNT = 10
 _TINY = 1e-12
@@ -35,9 +35,9 @@ class References:
     """The long records, as climatology and anomalies. Their values are at most of order 1."""
 
     cycle: np.ndarray
-    loadings: np.ndarray  # On the cycle, with a row for each record.
-    precision: np.ndarray  # Of the prior of a cell's loadings, which is flat for the constant.
-    anomalies: np.ndarray  # With a row for each record.
+    loadings: np.ndarray  # The coefficients on the cycle, with a row for each record.
+    precision: np.ndarray  # The prior precision of a cell's loadings; 0 for the constant.
+    anomalies: np.ndarray  # They have a row for each record.
     pcs: np.ndarray  # Their variances sum to 1.
     places: np.ndarray
 
@@ -51,7 +51,7 @@ class References:
         rank: int,
         seed: int | None,
     ) -> References:
-        """`records` has a row without gaps for each cell, and is turned into the anomalies."""
+        """Decompose `records`, a row without gaps for each cell. It becomes the anomalies."""
         dtype = records.dtype
         loadings, shares = records @ cycle.astype(dtype), (areas / areas.sum()).astype(dtype)
         records -= loadings @ cycle.T.astype(dtype)
@@ -75,7 +75,7 @@ class References:
         return KDTree(self.places).query(places, list(range(1, count + 1)))[1]
 
     def _correlation(self, record: int, place: np.ndarray) -> float:
-        """That of a record with others that are as far from it as `place` is."""
+        """The correlation of a record with others that are as far from it as `place` is."""
         step = -(-len(self.places) // _CANDIDATES)
         apart = np.linalg.norm(self.places[::step] - self.places[record], axis=1)
         beyond = np.flatnonzero(apart >= 0.99 * np.linalg.norm(place - self.places[record]))
@@ -92,7 +92,10 @@ class References:
         place: np.ndarray,
         nearest: np.ndarray,
     ) -> tuple[np.ndarray, float]:
-        """From a cell's `values` at the rows `seen`, those `wanted` and their mean square error."""
+        """Predict a cell at the rows `wanted` from its `values` at the rows `seen`.
+
+        It returns the estimates and their mean square error.
+        """
         fixed, k = self.cycle.shape[1], len(nearest)
         near = self.anomalies[nearest].T.astype(float)
         # The prior mean is the nearest record, as far as records at that distance agree.
@@ -135,14 +138,14 @@ class References:
 
 def _whitened(table: np.ndarray, correlations: np.ndarray) -> np.ndarray:
     """The Prais–Winsten transform, given the correlation of each row's noise with the last's."""
-    memory = correlations[:, None]
-    return np.vstack([table[:1], (table[1:] - memory * table[:-1]) / np.sqrt(1 - memory**2)])
+    rho = correlations[:, None]
+    return np.vstack([table[:1], (table[1:] - rho * table[:-1]) / np.sqrt(1 - rho**2)])
 
 
 class _Posterior(NamedTuple):
     slopes: np.ndarray
-    covariance: np.ndarray  # Of the slopes.
-    noise: float  # Its variance.
+    covariance: np.ndarray  # The covariance of the slopes.
+    noise: float  # The variance of the noise.
     terms: float  # The effective number of slopes.
     climatologies: np.ndarray  # The loadings on the cycle of each predictor, and of the cell.
     squares: np.ndarray  # The sums of squares that those leave.

@@ -1,4 +1,4 @@
-"""The value of a field at any point on Earth, for each kind of grid.
+"""Resampling a field onto the pixels of a map, for each kind of grid.
 
 A map is drawn by asking, for each of its pixels, which cell lies there. So no cell is ever cut by
 a projection's edge: there is no seam to mend and nothing to smear, whatever the grid.
@@ -28,17 +28,18 @@ _CANDIDATES = 10
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Lookup:
-    """For each point: its cell (−1 if none) and, to interpolate, four cells with their weights."""
+    """Each point's cell (−1 if none) and, for interpolation, four cells with their weights."""
 
     cells: np.ndarray
     corners: np.ndarray | None = None
     weights: np.ndarray | None = None
 
     def nearest(self, field: np.ndarray) -> np.ndarray:
+        """The value of the cell at each point, or NaN where there is none."""
         return np.append(field.ravel(), np.nan)[self.cells]
 
     def smooth(self, field: np.ndarray) -> np.ndarray:
-        """Bilinear between the cells that have values, and missing over the cells that do not."""
+        """Values that are bilinear between the cells that have one, and NaN over the others."""
         if self.corners is None or self.weights is None:
             return self.nearest(field)
         known = np.isfinite(field).ravel()
@@ -48,10 +49,10 @@ class Lookup:
         return np.where(np.append(known, False)[self.cells], total, np.nan)
 
 
-def _between(
+def _bilinear(
     row: np.ndarray, column: np.ndarray, rows: np.ndarray, columns: np.ndarray, width: int
 ) -> Lookup:
-    """From fractional positions (NaN outside) along `rows` and `columns`, which list indices."""
+    """A lookup for fractional positions (NaN outside) in the index lists `rows` and `columns`."""
     found = np.isfinite(row) & np.isfinite(column)
     sides = []
     for position, indices in ((row, rows * width), (column, columns)):
@@ -79,10 +80,12 @@ class Grid:
 
     @property
     def cells(self) -> tuple[np.ndarray, np.ndarray]:
+        """The longitudes and latitudes of the cells in use."""
         return self.lon[self.used], self.lat[self.used]
 
     @property
     def box(self) -> Box:
+        """The domain that holds the cells in use, with a margin."""
         lon, lat = self.cells
         west, span = longitude_extent(lon)
         up, across = self._margins(float(np.ptp(lat)), span, float(np.abs(lat).mean()))
@@ -92,6 +95,7 @@ class Grid:
         return Box(south, north, west - across, west + span + across)
 
     def lookup(self, lon: np.ndarray, lat: np.ndarray) -> Lookup:
+        """Find the cells under these points."""
         raise NotImplementedError
 
     def _margins(self, tall: float, wide: float, latitude: float) -> tuple[float, float]:
@@ -119,7 +123,7 @@ class Grid:
 
 
 class Rectilinear(Grid):
-    """Latitude along the rows and longitude along the columns, in any order."""
+    """A grid with latitude along the rows and longitude along the columns, in any order."""
 
     def __init__(self, lat: np.ndarray, lon: np.ndarray, used: np.ndarray) -> None:
         super().__init__(lat[:, None], lon, used)
@@ -152,9 +156,9 @@ class Rectilinear(Grid):
     def lookup(self, lon: np.ndarray, lat: np.ndarray) -> Lookup:
         start = 0 if self.is_ring else self.lon_edges[0]
         east = (lon - self.west - start) % 360 + start
-        row = _along(lat, self.lats, self.lat_edges)
-        column = _along(east, self.lons, self.lon_edges)
-        return _between(row, column, self.rows, self.columns, self.used.shape[1])
+        row = _fractional_index(lat, self.lats, self.lat_edges)
+        column = _fractional_index(east, self.lons, self.lon_edges)
+        return _bilinear(row, column, self.rows, self.columns, self.used.shape[1])
 
 
 def _edges(centres: np.ndarray) -> np.ndarray:
@@ -163,7 +167,7 @@ def _edges(centres: np.ndarray) -> np.ndarray:
     return (padded[1:] + padded[:-1]) / 2
 
 
-def _along(values: np.ndarray, centres: np.ndarray, edges: np.ndarray) -> np.ndarray:
+def _fractional_index(values: np.ndarray, centres: np.ndarray, edges: np.ndarray) -> np.ndarray:
     position = np.interp(values, centres, np.arange(len(centres)))
     position[~((values >= edges[0]) & (values <= edges[-1]))] = np.nan
     steps = np.diff(centres)
@@ -179,7 +183,7 @@ def _along(values: np.ndarray, centres: np.ndarray, edges: np.ndarray) -> np.nda
 
 
 class Curvilinear(Grid):
-    """Two-dimensional latitudes and longitudes."""
+    """A grid with two-dimensional latitudes and longitudes."""
 
     def lookup(self, lon: np.ndarray, lat: np.ndarray) -> Lookup:
         centres = unit_vectors(self.lat, self.lon).astype(np.float32)
@@ -203,7 +207,7 @@ class Curvilinear(Grid):
         row, column = np.full((2, *lon.shape), np.nan)
         row[found], column[found] = np.where(inside, places, np.nan)
         rows, columns = map(np.arange, self.used.shape)
-        return _between(row, column, rows, columns, len(columns))
+        return _bilinear(row, column, rows, columns, len(columns))
 
 
 def _steps(centres: np.ndarray, axis: int) -> np.ndarray:
@@ -288,7 +292,7 @@ def map_dims(array: xr.DataArray) -> tuple[Any, ...]:
 
 
 def vertices_of(used: xr.DataArray, fields: Sequence[Field]) -> np.ndarray | None:
-    """Those of the field that has the same cells as `used`, if one has."""
+    """The vertices of the field that has the same cells as `used`, if there is one."""
     here = locate(used)
     for field in fields:
         pairs = (here.lat, field.geography.lat), (here.lon, field.geography.lon)
