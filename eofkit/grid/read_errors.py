@@ -6,6 +6,7 @@ the error of a user's own dask function or of a full disk is never taken for a d
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -22,16 +23,32 @@ def naming_unreadable(array: xr.DataArray) -> xr.DataArray:
     if is_unread(variable) and (path := file_behind(variable) or source):
         return read_through(array, _Reader(variable, path).read)
     graph: Any = variable.__dask_graph__()
-    wrapped = {}
-    # Dask keeps each array that it reads from in a layer of its own, and xarray has one a file.
-    for name, layer in getattr(graph, "layers", {}).items():
-        lazy = layer.get(name) if str(name).startswith("original-") else None
-        if type(lazy).__module__.startswith("xarray.") and ((path := file_behind(lazy)) or source):
-            wrapped[name] = {name: _Reader(lazy, path or source, is_certain=bool(path))}
+    layers = getattr(graph, "layers", {}).items()
+    wrapped = {k: new for k, layer in layers if (new := _wrapped(k, layer, source)) is not None}
     if not wrapped:
         return array
     data, graph = variable.data, type(graph)(graph.layers | wrapped, graph.dependencies)
     return array.copy(deep=False, data=type(data)(graph, data.name, data.chunks, meta=data))
+
+
+def _wrapped(name: str, layer: Any, source: str) -> Any:
+    """A copy of a dask layer that holds one of xarray's files, with a `_Reader` around that.
+
+    The file's array has a layer to itself, or with ``inline_array=True`` is the first operand of
+    the layer that reads it. Any other layer gives None.
+    """
+    operands = getattr(layer, "indices", None)
+    lazy = operands[0][0] if operands else str(name).startswith("original-") and layer.get(name)
+    # Of xarray's objects, only its lazy arrays read files, and each of those wraps an `array`.
+    is_lazy = type(lazy).__module__.startswith("xarray.") and hasattr(lazy, "array")
+    if not is_lazy or not ((path := file_behind(lazy)) or source):
+        return None
+    reader = _Reader(lazy, path or source, is_certain=bool(path))
+    if not operands:
+        return {name: reader}
+    layer = copy.copy(layer)
+    layer.indices = ((reader, None), *operands[1:])
+    return layer
 
 
 class _Reader:

@@ -18,6 +18,7 @@ OPENERS = {
     "lazy, without encoding": lambda paths: xr.open_dataset(paths[1]).drop_encoding(),
     "chunked": lambda paths: xr.open_dataset(paths[1], chunks={"time": 7}),
     "many": xr.open_mfdataset,
+    "many, inlined": partial(xr.open_mfdataset, inline_array=True),
     "many, after arithmetic": lambda paths: xr.open_mfdataset(paths) + 1,
 }
 
@@ -64,8 +65,9 @@ def test_a_cluster_names_the_damaged_file_too(damaged, array, client):
         xr.open_mfdataset(damaged).eof.fit()
 
 
-def test_damage_outside_the_selected_times_does_no_harm(damaged, array):
-    selected = xr.open_mfdataset(damaged).isel(time=slice(26, None))
+@pytest.mark.parametrize("opener", ["eofkit", "many", "many, inlined"])
+def test_damage_outside_the_selected_times_does_no_harm(damaged, array, opener):
+    selected = OPENERS[opener](damaged).isel(time=slice(26, None))
     assert_same_modes(selected.eof.fit(), array[26:].eof.fit(), atol=1e-4)
 
 
