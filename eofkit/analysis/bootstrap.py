@@ -75,9 +75,7 @@ def bootstrap(
     block = plan.block or _block_length(n, memory)
     weights = problem.weights**2
     eigenvalues = patterns**2 @ weights
-    contributions = _variance_contributions(
-        problem, patterns**2 * weights / eigenvalues[:, None], plan.rescaled
-    )
+    by_row = _row_variances(problem, patterns**2 * weights / eigenvalues[:, None], plan.rescaled)
     sums, congruence, drawn = np.zeros((2, *patterns.shape)), np.zeros(k), []
     for counts, found in _resamples(problem, pcs, scores, block, plan.resamples):
         variances = np.maximum(found**2 @ weights, 1e-12 * eigenvalues)
@@ -85,12 +83,12 @@ def bootstrap(
         congruence += (cosines / np.sqrt(variances * eigenvalues)).sum(0) / plan.resamples
         found -= patterns
         sums += found.sum(0), np.einsum("bkp,bkp->kp", found, found)
-        growth = counts @ contributions / contributions.sum(0)
+        growth = counts @ by_row / by_row.sum(0)
         if plan.rescaled != ():  # Each resample would have been scaled anew.
             variances, growth = variances / growth[:, 1:], np.ones_like(growth)
         drawn.append([variances, variances / (growth[:, :1] * problem.total_variance)])
     values, fractions = np.concatenate(drawn, axis=1)
-    widening, quantile = _widening_and_quantile(n, block, memory, plan)
+    widening, quantile = _corrections(n, block, memory, plan)
     # Removing the mean and the climatology takes more variance than any resample shows.
     removed = plan.time.removed.shape[1]
     lost = removed - 1 + np.clip(memory.total, 1, max(1, (n - removed) / 2))
@@ -111,14 +109,9 @@ def bootstrap(
     errors *= np.sqrt(cut * regained[:, None])
     centres = (patterns - bias) * np.sqrt(regained)[:, None]
     margins = errors * _quantile(n / np.maximum(whole, 1), n, block, plan)
-    return Intervals(
-        Interval(*np.exp(logs) * regained),
-        Interval(*special.expit(logits)),
-        Interval(centres - margins, centres + margins),
-        errors,
-        congruence,
-        block,
-    )
+    bounds = np.exp(logs) * regained, special.expit(logits), (centres - margins, centres + margins)
+    of_values, of_fractions, of_patterns = (Interval(*ends) for ends in bounds)
+    return Intervals(of_values, of_fractions, of_patterns, errors, congruence, block)
 
 
 def _block_length(n: int, memory: Autocorrelation) -> int:
@@ -127,7 +120,7 @@ def _block_length(n: int, memory: Autocorrelation) -> int:
     return int(np.clip(np.round((1.5 * n * span**2) ** (1 / 3)), 1, max(1, n // 5)))
 
 
-def _widening_and_quantile(
+def _corrections(
     n: int, block: int, memory: Autocorrelation, plan: Plan
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each eigenvalue, the factor by which blocks understate its error, and the quantile."""
@@ -154,7 +147,7 @@ def _interval(estimate: np.ndarray, resampled: np.ndarray, quantile: np.ndarray)
     return estimate - bias + np.outer([-1, 1], quantile * errors)
 
 
-def _variance_contributions(
+def _row_variances(
     problem: Problem, shares: np.ndarray, rescaled: Sequence[slice] | None
 ) -> np.ndarray:
     """Each row's part in the total variance, and in the scale under each mode: n×(1 + k)."""

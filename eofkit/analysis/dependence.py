@@ -94,33 +94,31 @@ class Dependence:
         """
         if self.steps is None:
             return np.ones((series.shape[1], field.shape[1]))
-        n, circle = len(self), CircularGrid.of(self)
+        n, grid = len(self), CircularGrid.of(self)
         series = series * np.sqrt(_ratio(n, (series**2).sum(0)))
-        spectra = circle.transform(series)
+        spectra = grid.transform(series)
         powers = np.abs(spectra) ** 2
 
         def kernel(powers: np.ndarray) -> np.ndarray:
             """The weights whose sum with a cell's power spectrum is Bartlett's sum over n."""
-            covariances = fft.irfft(powers, circle.length, axis=1) * circle.lag_weights / n
+            covariances = fft.irfft(powers, grid.length, axis=1) * grid.lag_weights / n
             if block is None:
                 covariances[1:] = covariances[1:].sum(0) / max(1, len(powers) - 1)
             else:
-                covariances[:] = covariances.mean(0) * np.maximum(1 - circle.lags / block, 0)
+                covariances[:] = covariances.mean(0) * np.maximum(1 - grid.lags / block, 0)
             return fft.rfft(covariances, axis=1).real
 
         # What was removed leaves notches in every spectrum, which are not persistence.
-        white = n / len(powers) - (np.abs(circle.transform(self.removed)) ** 2).sum(
-            2, keepdims=True
-        )
+        white = n / len(powers) - (np.abs(grid.transform(self.removed)) ** 2).sum(2, keepdims=True)
         white *= n / self.freedom
         kernels = kernel(powers)
-        kernels /= (kernel(white) * circle.shares * white).sum()
-        weights = kernels * circle.shares
+        kernels /= (kernel(white) * grid.shares * white).sum()
+        weights = kernels * grid.shares
         variances = (self.season_means @ series**2)[self.season_numbers]
-        vectors = np.hstack([series / n, circle.restore(kernels * spectra)])
+        vectors = np.hstack([series / n, grid.restore(kernels * spectra)])
         own = (weights * powers).sum((0, 1))[:, None]
         work = partial(
-            _inflation, circle, np.concatenate(weights).T, own, vectors.T, variances.T / n,
+            _inflation, grid, np.concatenate(weights).T, own, vectors.T, variances.T / n,
             self._seasonal_lags(series, np.sqrt(variances), block),
         )  # fmt: skip
         return field.by_whole_columns(work).T
@@ -156,13 +154,13 @@ class Dependence:
             return Autocorrelation(ones[None], ones, ones, ones)
         seen = np.isfinite(series).all(1)
         time, series = self.at(seen), series[seen].astype(np.result_type(series, float))
-        n, circle = len(time), CircularGrid.of(time, padding=1.5)
-        lags = np.arange(max(1, circle.length // 4))[:, None]
-        placed = circle.place(series)
+        n, grid = len(time), CircularGrid.of(time, padding=1.5)
+        lags = np.arange(max(1, grid.length // 4))[:, None]
+        placed = grid.place(series)
         covariances = fft.ifft(np.abs(fft.fft(placed, axis=1)) ** 2, axis=1)[:, : len(lags)]
         covariances = _ratio(covariances, covariances[:, 0].real.sum(0))
         signs, members = np.where(lags > 0, 2, 1), len(placed)
-        weights, bands = n * signs * circle.lag_weights[: len(lags)], min(2, members)
+        weights, bands = n * signs * grid.lag_weights[: len(lags)], min(2, members)
 
         def squared(covariances: np.ndarray) -> np.ndarray:
             departures = np.abs(covariances[1:].sum(0)) ** 2 / max(1, members - 1)
@@ -176,7 +174,7 @@ class Dependence:
         width = np.minimum(members * (2 * last_lag + 1) / n, 0.5) * (last_lag > 0)
         total = members * (signs * inside * covariances[0].real).sum(0).clip(0) / (1 - width)
         lost = total / n * (last_lag > 0) * min(1, self.removed.shape[1])
-        covariances[0] += lost * members * circle.pairs[: len(lags)] / n
+        covariances[0] += lost * members * grid.pairs[: len(lags)] / n
         covariances *= inside / (1 + lost)
         shrinkage = 1 + (noise * inside).sum(0)
         terms = weights * np.abs(covariances.sum(0)) ** 2 / members
@@ -209,7 +207,7 @@ def _truncation_lag(terms: np.ndarray, noise: np.ndarray) -> np.ndarray:
 
 
 def _inflation(
-    circle: CircularGrid,
+    grid: CircularGrid,
     weights: np.ndarray,
     own: np.ndarray,
     vectors: np.ndarray,
@@ -224,7 +222,7 @@ def _inflation(
         strip = block[:, at]
         sizes = np.sqrt(np.einsum("ij,ij->j", strip, strip, dtype=float) / len(strip))
         strip = strip * _ratio(1, sizes).astype(block.dtype)
-        parts = circle.transform(strip).reshape(weights.shape[1], -1).view(block.dtype)
+        parts = grid.transform(strip).reshape(weights.shape[1], -1).view(block.dtype)
         sums = weights @ np.square(parts, out=parts)
         correlations, crossed = np.split(vectors @ strip, 2)
         # A chance correlation makes the spectra alike, and its removal makes them unlike. Either

@@ -42,10 +42,10 @@ class LagModel(NamedTuple):
     def of(cls, time: Dependence, gram: np.ndarray) -> LagModel:
         kinds = 1 - np.eye(len(time), dtype=np.intp)
         if time.steps is not None:
-            circle, seasons = CircularGrid.of(time), time.season_numbers
-            lags = circle.places[:, None] - circle.places
+            grid, seasons = CircularGrid.of(time), time.season_numbers
+            lags = grid.places[:, None] - grid.places
             earlier, lags = np.where(lags > 0, seasons, seasons[:, None]), np.abs(lags)
-            by_season = np.where(lags < _SEASONAL_LAGS, circle.length + earlier * _SEASONAL_LAGS, 0)
+            by_season = np.where(lags < _SEASONAL_LAGS, grid.length + earlier * _SEASONAL_LAGS, 0)
             kinds = 2 * (by_season + lags) + (time.members[:, None] != time.members)
         deviations = time.seasonal_deviations(gram.diagonal()[:, None])
         scales = deviations * deviations.T

@@ -83,7 +83,7 @@ def _orthomax(rows: np.ndarray, shares: np.ndarray, gamma: float) -> np.ndarray:
                 unitary, value = trial, value + gain
             if gain <= least_gain / 10:
                 break
-        planes, gain = _plane_rotations(rows @ unitary, shares, gamma)
+        planes, gain = _jacobi_step(rows @ unitary, shares, gamma)
         if gain <= least_gain:
             return unitary
         unitary = unitary @ planes
@@ -124,9 +124,7 @@ def _gradient(
     return from_moments
 
 
-def _plane_rotations(
-    rotated: np.ndarray, shares: np.ndarray, gamma: float
-) -> tuple[np.ndarray, float]:
+def _jacobi_step(rotated: np.ndarray, shares: np.ndarray, gamma: float) -> tuple[np.ndarray, float]:
     """The best rotations of disjoint pairs of columns, as one matrix, and the largest gain.
 
     For columns x and y, let v = (|x|² − |y|², 2 Re x̄y, 2 Im x̄y). A rotation turns |x|² − |y|² to

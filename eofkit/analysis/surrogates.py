@@ -141,12 +141,12 @@ def _drift(time: Dependence, cycles: Cycles, series: np.ndarray) -> tuple[np.nda
     waves = _slow_waves(time)
     if not waves.size:
         return waves, np.zeros((0, 0))
-    circle = CircularGrid.of(time, padding=2)
-    spectra = np.concatenate(circle.transform(waves))
-    scales = circle.length / 2 * 3.0 ** -np.arange(5)
-    powers = fft.rfft(np.exp(-circle.lags / scales), axis=0).real * circle.shares
+    grid = CircularGrid.of(time, padding=2)
+    spectra = np.concatenate(grid.transform(waves))
+    scales = grid.length / 2 * 3.0 ** -np.arange(5)
+    powers = fft.rfft(np.exp(-grid.lags / scales), axis=0).real * grid.shares
     covariances = [
-        ((spectra.conj().T * np.tile(power, circle.member_count)) @ spectra).real
+        ((spectra.conj().T * np.tile(power, grid.member_count)) @ spectra).real
         for power in powers.T
     ]
     parts = np.array([np.eye(waves.shape[1]), *covariances])

@@ -49,14 +49,10 @@ class Test:
     ) -> Test:
         """The test of `features`: each field's whitened PCs, uncorrelated and strongest first."""
         sizes = [np.linalg.norm(own, axis=0) for own in features]
-        rotations = [
-            np.linalg.qr(own[:, :modes], "complete")[0] for own in joint_modes(features)[1]
-        ]
+        bases = [np.linalg.qr(own[:, :modes], "complete")[0] for own in joint_modes(features)[1]]
         root = np.sqrt(len(time) - 1)
         series = [own / size for own, size in zip(features, sizes, strict=True)]
-        loadings = [
-            size[:, None] * rotation / root for size, rotation in zip(sizes, rotations, strict=True)
-        ]
+        loadings = [size[:, None] * basis / root for size, basis in zip(sizes, bases, strict=True)]
         return cls(series, loadings, time, modes, block)
 
     def observed(self) -> np.ndarray:

@@ -15,7 +15,7 @@ import xarray as xr
 from eofkit.errors import EofkitError, ignoring, unreadable
 from eofkit.files.inflating import inflating
 from eofkit.grid.axes import attribute
-from eofkit.grid.calendars import dates_from_variables, decode_times, is_encoded_time
+from eofkit.grid.calendars import decode_times, is_encoded_time, stored_dates
 from eofkit.grid.chunks import aligned_chunks
 from eofkit.grid.xarray_internals import decode_variables
 
@@ -37,7 +37,7 @@ def open_single(path: Path, *, inflate: bool) -> xr.Dataset:
         variables, attrs, named = decode_variables(variables, raw.attrs)
         names = [name for name in variables if name in named or name in raw.coords]
         variables |= _dates(variables, names)
-        dates = dates_from_variables(variables, names, attrs)
+        dates = stored_dates(variables, names, attrs)
         variables |= dates
         for variable in variables.values():  # Not every reader says where a variable is from.
             variable.encoding.setdefault("source", str(path))

@@ -163,17 +163,15 @@ def _without_map(field: Input) -> Areas:
     grid, doubt = field.grid, field.geography.doubt
     sized = [dim for dim in grid.dims if grid.sizes[dim] > 1]
     stations = {dim: _stations(field, dim) for dim in sized}
-    unexplained = [d for d in sized if dim_role(grid, d) not in _NOT_MAP_AXES and not stations[d]]
-    if not unexplained:
+    unknown = [d for d in sized if dim_role(grid, d) not in _NOT_MAP_AXES and not stations[d]]
+    if not unknown:
         return equal("no map", next(filter(None, stations.values()), "it has no horizontal axis"))
     mapping = coordinates(grid).get(attribute(field.array, "grid_mapping"))
     if mapping is not None and attribute(mapping, "grid_mapping_name") == "healpix":
         return equal("HEALPix", "the grid mapping")
-    (dim, *more), labels = unexplained, coordinates(grid).get(unexplained[0])
-    if doubt or more or "latitude" in map(role, unexplained):
-        raise _no_geography(
-            field, doubt or f"its dimensions {listed(unexplained)} look like a map's"
-        )
+    (dim, *more), labels = unknown, coordinates(grid).get(unknown[0])
+    if doubt or more or "latitude" in map(role, unknown):
+        raise _no_geography(field, doubt or f"its dimensions {listed(unknown)} look like a map's")
     is_gathered = labels is not None and "compress" in labels.attrs
     if dim_role(grid, dim) != "mesh" and "mesh" not in field.array.attrs and not is_gathered:
         if _COLUMNS.fullmatch(str(dim)):

@@ -131,12 +131,11 @@ def _with_dims_of(dataset: xr.Dataset, grid: xr.Dataset) -> xr.Dataset:
         options = {dims for dims in options if not {*dims} & {*grid.dims, *names.values()}}
         if len(options) == 1:
             names |= dict(zip(variable.dims, options.pop(), strict=True))
-    grid = xr.Dataset(
-        {
-            name: xr.Variable([names.get(d, d) for d in v.dims], v.data, v.attrs, v.encoding)
-            for name, v in grid.variables.items()
-        }
-    )
+    renamed = {
+        name: xr.Variable([names.get(d, d) for d in v.dims], v.data, v.attrs, v.encoding)
+        for name, v in grid.variables.items()
+    }
+    grid = xr.Dataset(renamed)
     shared = [dim for dim in grid.dims if any(dim in space for space in spaces)]
     if not shared or any(grid.sizes[dim] != dataset.sizes[dim] for dim in shared):
         sizes = {dim: dataset.sizes[dim] for space in spaces for dim in space}

@@ -72,7 +72,7 @@ def decode_times(name: Hashable, variable: xr.Variable) -> xr.Variable:
     return dates
 
 
-def dates_from_variables(
+def stored_dates(
     variables: Mapping[Any, xr.Variable], coords: Iterable[Hashable], attrs: Mapping[Any, Any]
 ) -> dict[Hashable, xr.Variable]:
     """A coordinate from WRF's ``Times``, MPAS's ``xtime`` or a ``date``, if no other has dates."""

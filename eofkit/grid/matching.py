@@ -31,10 +31,10 @@ def match(grid: xr.DataArray, other: xr.DataArray, what: str, *, partial: bool =
     if here.is_points and None not in there.names and not _share_labels(grid, other, here):
         found |= _match_points(grid, other, here, there, what)
         pending = [dim for dim in pending if dim not in here.dims]
-    pairs = {dim: _corresponding_dim(grid, other, dim, here, there) for dim in pending}
+    pairs = {dim: _same_dim(grid, other, dim, here, there) for dim in pending}
     for dim, counterpart in pairs.items():
         if counterpart is None and grid.sizes[dim] > 1 and not partial:
-            counterpart = _dim_with_same_labels(grid, other, dim, {*found, *pairs.values()}, what)
+            counterpart = _renamed_dim(grid, other, dim, {*found, *pairs.values()}, what)
         if counterpart is None:
             continue
         (kind, wanted), (_, offered) = _labels(grid, dim, here), _labels(other, counterpart, there)
@@ -106,7 +106,7 @@ def _axes(geography: Geography) -> dict[Hashable, tuple[str, np.ndarray]]:
     return {axis.dims[0]: (kind, axis.values) for kind, axis in both if axis is not None}
 
 
-def _corresponding_dim(
+def _same_dim(
     grid: xr.DataArray, other: xr.DataArray, dim: Hashable, here: Geography, there: Geography
 ) -> Hashable | None:
     """The dimension of `other` with the same geographic axis, name or role as `dim`, if any."""
@@ -119,7 +119,7 @@ def _corresponding_dim(
     return next((keys[0] for keys in ranked if len(keys) == 1), None)
 
 
-def _dim_with_same_labels(
+def _renamed_dim(
     grid: xr.DataArray, other: xr.DataArray, dim: Hashable, taken: set, what: str
 ) -> Hashable:
     """A dimension under another name, if its coordinate leaves no doubt."""

@@ -10,7 +10,7 @@ import xarray as xr
 
 from eofkit.errors import ignoring
 from eofkit.grid.axes import coordinates
-from eofkit.grid.calendars import dates_from_variables
+from eofkit.grid.calendars import stored_dates
 from eofkit.grid.chunks import aligned_chunks
 from eofkit.grid.xarray_internals import is_unread, wrapped_array
 
@@ -21,7 +21,7 @@ _CODED = {"_FillValue": np.nan, "missing_value": np.nan, "scale_factor": 1, "add
 def plain_dataset(dataset: xr.Dataset, names: Sequence[Hashable]) -> xr.Dataset:
     """`dataset`, with the fields `names` made plain and with any dates as a coordinate."""
     dataset = without_pint(dataset)
-    if dates := dates_from_variables(dataset.variables, dataset.coords, dataset.attrs):
+    if dates := stored_dates(dataset.variables, dataset.coords, dataset.attrs):
         dataset = dataset.assign_coords(dates)
     changed = {}
     for name in names:

@@ -170,12 +170,10 @@ def voronoi_areas(lat: np.ndarray, lon: np.ndarray) -> np.ndarray | None:
         return None
     corners = points[triangles]
     centres = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-    orientations = np.sign(np.einsum("ij,ij->i", centres, corners[:, 0]))[:, None]
-    centres *= orientations / np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), 1e-300)
+    signs = np.sign(np.einsum("ij,ij->i", centres, corners[:, 0]))[:, None]
+    centres *= signs / np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), 1e-300)
     # Each side and the circumcentre span a triangle, half of which is nearest to each end.
-    halves = (
-        orientations * sphere.triangle_areas(corners, np.roll(corners, -1, 1), centres[:, None]) / 2
-    )
+    halves = signs * sphere.triangle_areas(corners, np.roll(corners, -1, 1), centres[:, None]) / 2
     cells = np.bincount(triangles.ravel(), (halves + np.roll(halves, 1, 1)).ravel(), len(points))
 
     reach = np.zeros(len(points))

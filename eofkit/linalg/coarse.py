@@ -75,6 +75,5 @@ def coarse_start(matrix: Operator, count: int, rng: np.random.Generator) -> Coar
     gains = weaker / np.maximum(values - weaker, 0.1 * weaker)
     # With some noise in the start, a mode that the sample misses still shows in the residuals.
     noise = (3e-4 if is_trusted else 3e-2) * rng.standard_normal((len(vectors), block))
-    return CoarseStart(
-        vectors[:, :block] + noise, side, forecast, is_trusted, vectors[:, block:], gains
-    )
+    guess, following = vectors[:, :block] + noise, vectors[:, block:]
+    return CoarseStart(guess, side, forecast, is_trusted, following, gains)

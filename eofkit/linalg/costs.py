@@ -42,8 +42,8 @@ def estimate(matrix: Operator, count: int) -> Costs:
     product = access + 1.6e-11 * values * max(block, 18)
     if isinstance(matrix, Filtered):
         # Filtering one column takes two FFTs if the filter is complex, and else shifted sums.
-        filtering = data.shape[0] * matrix.expansion * (3e-8 if matrix.filters.is_complex else 2e-9)
-        column = 2 * filtering + 1.6e-11 * values * matrix.expansion
+        filtering = data.shape[0] * matrix.fan_out * (3e-8 if matrix.filters.is_complex else 2e-9)
+        column = 2 * filtering + 1.6e-11 * values * matrix.fan_out
         product = access * (1 + data.gram_side) + column * block
         gram = 2 * access + column * size if matrix.gram_side else gram + filtering * size
     eigh = min(eigh_cost(size, count), USUAL_STEPS * gram_step_cost(size, count))

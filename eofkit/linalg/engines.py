@@ -86,10 +86,10 @@ class Dask:
     def run(self, jobs: Sequence[Job], merges: Sequence[np.ufunc]) -> Totals:
         """Do what `Threads.run` does, with a task for each job."""
         calls = [partial(_run_job, job.tile.steps, job.keys, merges) for job in jobs]
-        subtotals = delayed_calls("tile", calls, [[job.tile.source] for job in jobs])
+        subtotals = as_tasks("tile", calls, [[job.tile.source] for job in jobs])
         while len(subtotals) > _FAN_IN:  # The workers merge in a tree, so the client gets few.
             groups = [subtotals[i : i + _FAN_IN] for i in range(0, len(subtotals), _FAN_IN)]
-            subtotals = delayed_calls("combine", [partial(_combine, merges)] * len(groups), groups)
+            subtotals = as_tasks("combine", [partial(_combine, merges)] * len(groups), groups)
         return _combine(merges, *compute(subtotals, "Computing"))
 
     def persist(self, tiles: Sequence[Tile], consume: bool) -> list[Tile]:
@@ -102,7 +102,7 @@ class Dask:
 
         calls = [partial(run_steps, steps=tile.steps) for tile in tiles]
         with _large_graphs():
-            held = dask.persist(*delayed_calls("hold", calls, [[tile.source] for tile in tiles]))
+            held = dask.persist(*as_tasks("hold", calls, [[tile.source] for tile in tiles]))
         if consume:
             for key in _futures_of([tile.source for tile in tiles]).keys() & self._futures.keys():
                 self._futures.pop(key).release()
@@ -113,9 +113,7 @@ class Dask:
         self._futures = {}
 
 
-def delayed_calls(
-    kind: str, calls: Sequence[Callable[..., Any]], inputs: Sequence[list]
-) -> list[Any]:
+def as_tasks(kind: str, calls: Sequence[Callable[..., Any]], inputs: Sequence[list]) -> list[Any]:
     """A Delayed for each call on its inputs, in one layer: `dask.delayed` takes 0.5 ms each."""
     import uuid
 

@@ -74,7 +74,7 @@ class Filtered:
         return int(self.shape[0] > self.shape[1])
 
     @property
-    def expansion(self) -> int:
+    def fan_out(self) -> int:
         """How many columns X is multiplied by, for each column of an operand."""
         return self.filters.copies * self.dtype.itemsize // self.base.dtype.itemsize
 
@@ -138,9 +138,8 @@ class Filtered:
 
     def _in_batches(self, product: Product, operand: np.ndarray) -> np.ndarray:
         """Apply `product` to a few columns at a time, since the filters widen its operand."""
-        column_bytes = (
-            4 * self.expansion * sum(self.base.shape) * self.base.in_double().dtype.itemsize
-        )
+        itemsize = self.base.in_double().dtype.itemsize
+        column_bytes = 4 * self.fan_out * sum(self.base.shape) * itemsize
         width = operand.shape[1]
         while width > 1 and not fits_in_memory(width * column_bytes, 0.15):
             width = -(-width // 2)

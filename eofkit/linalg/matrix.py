@@ -242,15 +242,13 @@ class Matrix:
         if self.weights is not None:
             right = right * self.weights[:, None]
         size = np.abs(right).max(initial=0) or 1.0  # Keeps float32 in range.
-        return size * self._unweighted().fold(
-            kernels.product, PER_ROW, by_column=[self._cast(right / size)]
-        )
+        operand = self._cast(right / size)
+        return size * self._unweighted().fold(kernels.product, PER_ROW, by_column=[operand])
 
     def tdot(self, left: np.ndarray) -> np.ndarray:
         """Xᵀ @ left, without conjugation, for a thin n×k `left`."""
-        product = self._unweighted().fold(
-            kernels.transposed_product, PER_COLUMN, by_row=[self._cast(left)]
-        )
+        operand = self._cast(left)
+        product = self._unweighted().fold(kernels.transposed_product, PER_COLUMN, by_row=[operand])
         return product if self.weights is None else product * self.weights[:, None]
 
     def gram(self) -> np.ndarray:
@@ -273,10 +271,8 @@ class Matrix:
             product = unweighted.fold(kernels.column_step, PER_COLUMN, by_column=[operand])
             return product * weights[:, None] * size**2
         basis, squares = self._cast(block), self._cast(weights[:, None] ** 2)
-        return (
-            unweighted.fold(kernels.row_step, PER_ROW, by_row=[basis], by_column=[squares])
-            * size**2
-        )
+        product = unweighted.fold(kernels.row_step, PER_ROW, by_row=[basis], by_column=[squares])
+        return product * size**2
 
     def to_numpy(self, purpose: str = "This method", copies: float = 1) -> np.ndarray:
         """A new array of all values. It is refused if `copies` of it exceed the memory budget."""

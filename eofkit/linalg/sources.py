@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from eofkit.linalg.engines import Dask, Threads, active_client, compute, delayed_calls
+from eofkit.linalg.engines import Dask, Threads, active_client, as_tasks, compute
 from eofkit.linalg.matrix import HELD_SHARE, Matrix
 from eofkit.linalg.scratch import Scratch
 from eofkit.linalg.threads import thread_count
@@ -237,10 +237,10 @@ def _read_into_store(flat: Any, orders: Sequence[np.ndarray], long_side: int) ->
     store = _Store(flat, long_side, held)
     places = itertools.product(*map(_chunk_spans, flat.chunks))
     calls = [partial(store.put, rows, columns) for rows, columns in places]
-    puts = delayed_calls("put", calls, [[block] for block in flat.to_delayed().flat])
+    puts = as_tasks("put", calls, [[block] for block in flat.to_delayed().flat])
     batch = min(32, 1 + 2**20 // max(chunk_bytes, 1))  # Small chunks cost less than scheduling.
     try:
-        whole = delayed_calls("read", [_barrier], [puts])
+        whole = as_tasks("read", [_barrier], [puts])
         compute(whole, "Reading", scheduler="threads", num_workers=workers, chunksize=batch)
     except BaseException:
         if store.scratch is not None:

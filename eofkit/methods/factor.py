@@ -118,22 +118,20 @@ def _cell_noise(
         drawn = values.scaled(np.sqrt(_precisions(counts, variances))).sketch(min(p, 12 * block))
         basis = drawn @ np.linalg.eigh(drawn.T @ drawn)[1][:, -block:]
         basis = np.linalg.qr(basis[:, ::-1] + 1e-3 * rng.standard_normal((n, block)))[0]
-        return _maximise_likelihood(values, basis, variances, counts, variances, count, steps)[0]
+        return _maximise(values, basis, variances, counts, variances, count, steps)[0]
     shares = np.exp(rng.uniform(-4, 0, (_RANDOM_STARTS, p)))
     best, highest = variances, -np.inf
     for guess in (variances, np.full(p, variances.mean()), *(variances * shares)):
         start = _whitened(problem, counts, guess, count).leading(count + _SPARE)
         noise = np.maximum(variances - (start.patterns[:count] ** 2).sum(0), 0.01 * variances)
         basis = start.pcs / np.sqrt(n - 1)
-        noise, likelihood = _maximise_likelihood(
-            values, basis, noise, counts, variances, count, steps
-        )
+        noise, likelihood = _maximise(values, basis, noise, counts, variances, count, steps)
         if likelihood > highest + 1e-6 * counts.sum():
             best, highest = noise, likelihood
     return best
 
 
-def _maximise_likelihood(
+def _maximise(
     values: Matrix,
     basis: np.ndarray,
     noise: np.ndarray,

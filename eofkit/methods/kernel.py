@@ -118,15 +118,12 @@ class Kernel(Method):
         for rows in spans(n, 2**22 // len(maps)):
             part = matrix.select(np.arange(n)[rows])
             inner, squares = part.fold(_inner_products, [PER_ROW, PER_ROW], by_column=[maps.T])
+            kernel = self._kernel(inner, squares, fitted) - factors.state["means"]
             # The coefficients sum to 0, which does the rest of the centring.
-            pcs[rows] = (
-                self._kernel_values(inner, squares, fitted) - factors.state["means"]
-            ) @ coefficients
+            pcs[rows] = kernel @ coefficients
         return pcs
 
-    def _kernel_values(
-        self, inner: np.ndarray, rows: np.ndarray, columns: np.ndarray
-    ) -> np.ndarray:
+    def _kernel(self, inner: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The kernel, up to a constant, from γ x·y, which it overwrites, and each γ‖x‖²."""
         if self.kernel == "rbf":
             inner *= 2
@@ -153,7 +150,7 @@ class Kernel(Method):
             maps = matrix.to_numpy('method="kernel"')
             gram = (maps @ maps.T).astype(float, copy=False)
         squares = gram.diagonal().copy()
-        kernel = self._kernel_values(gram, squares, squares)
+        kernel = self._kernel(gram, squares, squares)
         means = kernel.mean(0)
         kernel -= means
         kernel -= (means - means.mean())[:, None]

@@ -203,10 +203,7 @@ class Robust(Method):
         size, rounding = np.sum((scale * weights) ** 2), (10 * np.finfo(matrix.dtype).eps) ** 2
         with lowrank.Iteration(self.name, max(self.max_iter, 2000), 1e-8) as steps:
             # A convex loss finds the way, with values that could drag a local mode off left out.
-            stages = (
-                (_without_extremes(matrix, spread), Loss(), 1e-2),
-                (matrix, self._loss, steps.tol),
-            )
+            stages = (_trimmed(matrix, spread), Loss(), 1e-2), (matrix, self._loss, steps.tol)
             for values, loss, aim in stages:
                 # Each map stops by itself, so its PCs do not depend on which others come with it.
                 moving, last, rates = np.arange(len(series)), 0 * series, np.ones((len(series), 1))
@@ -216,10 +213,8 @@ class Robust(Method):
                         loss, prior,
                     )  # fmt: skip
                     # The prior can throw a value in and out of rejection, so swings are damped.
-                    oscillates = (step.change * last[moving]).sum(1) < -0.5 * (
-                        last[moving] ** 2
-                    ).sum(1)
-                    rates[moving[oscillates]] /= 2
+                    flips = (step.change * last[moving]).sum(1) < -0.5 * (last[moving] ** 2).sum(1)
+                    rates[moving[flips]] /= 2
                     last[moving] = step.change
                     series[moving] += rates[moving] * step.change
                     gain = rates[moving, 0] * step.gain - rounding * (series[moving] ** 2).sum(1)
@@ -313,7 +308,7 @@ def _above_rounding(problem: Problem, maps: np.ndarray) -> np.ndarray:
     return maps[:rank]
 
 
-def _without_extremes(matrix: Matrix, spread: np.ndarray) -> Matrix:
+def _trimmed(matrix: Matrix, spread: np.ndarray) -> Matrix:
     """`matrix` with 0 for values that are huge both for their cell and for their map."""
     spread = spread.astype(matrix.dtype)
     levels = np.exp(matrix.fold(_log_sizes, PER_ROW, by_column=[spread]) / matrix.shape[1])

@@ -80,10 +80,8 @@ class RobustCovariance(Method):
             while True:
                 seen.add(kept.tobytes())
                 # A trace of weight lets a month that was all set aside find its level, and return.
-                step_weights = np.where(
-                    kept, 1, 1e-10 * (self.threshold / np.maximum(scores, 1)) ** 4
-                )
-                correction = _coefficients(problem.anomalies, vectors, step_weights)
+                weights = np.where(kept, 1, 1e-10 * (self.threshold / np.maximum(scores, 1)) ** 4)
+                correction = _coefficients(problem.anomalies, vectors, weights)
                 residuals = less_product(problem.anomalies, vectors, correction)
                 clean = dataclasses.replace(problem, anomalies=residuals.select(kept).hold())
                 factors = clean.eofs()
@@ -168,8 +166,8 @@ def _less_spatial_median(
     for _ in steps if vectors.size and first else ():
         before = np.maximum(lengths, rounding)
         # Plain steps would only creep towards a map that most samples share.
-        step_weights = _capped(before, distinct) ** (2 if np.median(before) < first / 10 else 1)
-        coefficients = _coefficients(problem.anomalies, vectors, step_weights)
+        weights = _capped(before, distinct) ** (2 if np.median(before) < first / 10 else 1)
+        coefficients = _coefficients(problem.anomalies, vectors, weights)
         residuals = less_product(problem.anomalies, vectors, coefficients)
         lengths = _lengths(residuals, problem.weights)[0]
         least = max(np.median(before), 100 * rounding)

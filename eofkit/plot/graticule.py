@@ -142,7 +142,7 @@ class Labels(Artist):
         left, _, right, top = outline.bounds
         taken: list[shapely.Polygon] = []
         for marks, texts in zip(self._marks, self._texts, strict=True):
-            placements = [_label_box(mark, per_unit, outline) for mark in marks]
+            placements = [_box(mark, per_unit, outline) for mark in marks]
             for stride in (1, 2, 3, 4, 6):
                 kept = [i for i, mark in enumerate(marks) if mark.number % stride == 0]
                 boxes = [placements[i][1] for i in kept]
@@ -156,9 +156,7 @@ class Labels(Artist):
             taken.append(shapely.box(left - 1, top + 0.07, right, top + 1))
 
 
-def _label_box(
-    mark: Mark, per_unit: np.ndarray, outline: Any
-) -> tuple[np.ndarray, shapely.Polygon]:
+def _box(mark: Mark, per_unit: np.ndarray, outline: Any) -> tuple[np.ndarray, shapely.Polygon]:
     """The offset from the mark to the middle of its label, and the label's box, in inches."""
     half = np.array([text_width(mark.text, _SIZE), _SIZE / 72]) / 2
     for gap in (0.035, 0.06, 0.09, 0.12):  # A slanting edge needs a wider gap.

@@ -265,9 +265,8 @@ def _shown_dims(array: xr.DataArray) -> tuple[Hashable, ...]:
     long.sort(key=lambda dim: dim_role(array, dim) not in ("member", "lead", "time"))
     if len(long) < 2 and array.sizes.get("lag", 1) > 1:
         long.insert(0, "lag")
-    return sections.vertical_first(
-        array.isel({d: 0 for d in array.dims if d not in long[-2:]})
-    ).dims
+    section = array.isel({dim: 0 for dim in array.dims if dim not in long[-2:]})
+    return sections.vertical_first(section).dims
 
 
 def _slices(

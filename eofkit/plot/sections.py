@@ -114,16 +114,14 @@ def draw_profile(ax: Axes, array: xr.DataArray, scale: Scale, stipple: Any = Non
     places, order = _positions(array, dim)
     values, label = array.values[order], with_units(scale.name, scale.units)
     vertical = dim_role(array, dim) == "level" and _is_numeric(array, dim)
-    xy_order = slice(None, None, -1 if vertical else 1)
+    xy = slice(None, None, -1 if vertical else 1)
     if vertical or len(values) > _MOST_BARS or (dim in array.coords and _is_numeric(array, dim)):
-        ax.plot(
-            *(places, values)[xy_order], color=INK, lw=1, marker="." if len(values) < 40 else ""
-        )
+        ax.plot(*(places, values)[xy], color=INK, lw=1, marker="." if len(values) < 40 else "")
     else:
         ax.bar(places, values, 0.7, color=np.where(values < 0, BLUE, RED))
     if stipple is not None:
         marked = stipple[order] == 1
-        ax.plot(*(places[marked], values[marked])[xy_order], "o", ms=3, color="k", label="_stipple")
+        ax.plot(*(places[marked], values[marked])[xy], "o", ms=3, color="k", label="_stipple")
     (ax.axvline if vertical else ax.axhline)(0, color="0.5", lw=0.5)
     ax.ticklabel_format(axis="x" if vertical else "y", scilimits=(-3, 4))
-    style_axes(ax, *(_label_axis(ax, "y" if vertical else "x", array, dim), label)[xy_order])
+    style_axes(ax, *(_label_axis(ax, "y" if vertical else "x", array, dim), label)[xy])

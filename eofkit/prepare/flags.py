@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-MOST_FLAGS = 8  # The most flags at one end of a field's values.
-MANY_REPEATS = 10  # So many equal extremes are no accident, as two from a duplicated cell may be.
+MAX_FLAGS = 8  # The most flags at one end of a field's values.
+REPEATED = 10  # So many equal extremes are no accident, as two from a duplicated cell may be.
 _FAR = 1.5  # A flag lies at least this many times the range of the other values away from them.
 _APART = 0.3  # This distance is enough for a very common value that is negative or customary.
 _HUGE = 1e9
@@ -52,13 +52,11 @@ class ValueCounts(NamedTuple):
         anchor to matter, so the totals between anchors stay right.
         """
         places = np.searchsorted(self.values, [-np.inf, *anchors, np.inf])
-        kept = np.unique(places[:, None] + np.arange(-3 * MOST_FLAGS, 3 * MOST_FLAGS))
+        kept = np.unique(places[:, None] + np.arange(-3 * MAX_FLAGS, 3 * MAX_FLAGS))
         kept = kept[(kept >= 0) & (kept < len(self.values))]
-        return (
-            ValueCounts(self.values[kept], np.add.reduceat(self.counts, kept))
-            if len(kept)
-            else self
-        )
+        if not len(kept):
+            return self
+        return ValueCounts(self.values[kept], np.add.reduceat(self.counts, kept))
 
     def density(self, part: slice) -> float:
         """The number of occurrences per unit of value, over this part of the values."""
@@ -79,14 +77,14 @@ def find(counted: ValueCounts, zero_is_natural: bool, *, partial: bool = False) 
     values, size = counted.values, len(counted.values)
     if not size:
         return None
-    if size <= MOST_FLAGS and all(map(is_customary, values)):
+    if size <= MAX_FLAGS and all(map(is_customary, values)):
         return Flags(values.tolist(), float(values[0]), np.nan, np.nan)
-    if size > 2 * MOST_FLAGS + 1 and not values[0] < 0 <= values[MOST_FLAGS]:
-        widest = max(values[MOST_FLAGS] - values[0], values[-1] - values[-MOST_FLAGS - 1])
-        if widest <= _APART * (values[-MOST_FLAGS - 1] - values[MOST_FLAGS]):
+    if size > 2 * MAX_FLAGS + 1 and not values[0] < 0 <= values[MAX_FLAGS]:
+        widest = max(values[MAX_FLAGS] - values[0], values[-1] - values[-MAX_FLAGS - 1])
+        if widest <= _APART * (values[-MAX_FLAGS - 1] - values[MAX_FLAGS]):
             return None
     # Try every way to take some values off each end, and keep the most that are flags.
-    most = min(MOST_FLAGS, size - 1)
+    most = min(MAX_FLAGS, size - 1)
     lows, highs = np.mgrid[: most + 1, : most + 1].reshape(2, -1)
     possible = (lows + highs > 0) & (lows + highs < size)
     lows, highs = lows[possible], size - 1 - highs[possible]
@@ -119,7 +117,7 @@ def _is_flag(
     customary = is_customary(value)
     if abs(value) >= _HUGE and gap > (1e2 if customary else 1e5) * max(span, abs(low), abs(high)):
         return True
-    if count >= MANY_REPEATS and len(rest) > MOST_FLAGS and gap > _APART * span:
+    if count >= REPEATED and len(rest) > MAX_FLAGS and gap > _APART * span:
         if abs(value) < _HUGE and (customary or value < min(low, -1)):
             return True
     if customary and abs(value) < _HUGE:
@@ -130,13 +128,11 @@ def _is_flag(
         value in (1, 100) and low >= 0 and value / 100 < high < value
     )
     # A few values are categories or counts, with little spread to be far from.
-    too_few = len(rest) <= MOST_FLAGS and (
-        low == high or gap < 100 * max(span, abs(low), abs(high))
-    )
+    too_few = len(rest) <= MAX_FLAGS and (low == high or gap < 100 * max(span, abs(low), abs(high)))
     if count < 2 or is_end or too_few:
         return False
     if gap > _FAR * span:
-        return count >= MANY_REPEATS or gap > 10 * span
+        return count >= REPEATED or gap > 10 * span
     # The only negative value of an amount, and not by rounding.
     is_negative = value < -1e-3 * span and low >= 0
-    return is_negative and (partial or (count >= MANY_REPEATS and -value > 5 * rest[1]))
+    return is_negative and (partial or (count >= REPEATED and -value > 5 * rest[1]))

@@ -84,9 +84,7 @@ class Source:
                     on_failure.close()
                     matrix = self._selected(sources.streamed, self.arrays)
                 self.outcomes[:] = [
-                    screening.screen_field(
-                        matrix.select(columns=at), screen, self.raw_samples, field
-                    )
+                    screening.decide(matrix.select(columns=at), screen, self.raw_samples, field)
                     for field, at, screen in self._by_field()
                 ]
                 masks = [outcome.validity.masked for outcome in self.outcomes]

@@ -89,10 +89,8 @@ def _looks_wrong(block: np.ndarray, extremes: np.ndarray, screen: Screen) -> boo
         return block.size > 1 and (low not in (0, 1, 100) or not screen.zero_is_natural)
     # The extremes alone leave wider gaps than all the values do, so they clear most blocks.
     find = partial(flags.find, zero_is_natural=screen.zero_is_natural, partial=True)
-    return bool(
-        find(ValueCounts(extremes, np.full(len(extremes), flags.MANY_REPEATS)))
-        and find(ValueCounts.of(block))
-    )
+    rough = ValueCounts(extremes, np.full(len(extremes), flags.REPEATED))
+    return bool(find(rough) and find(ValueCounts.of(block)))
 
 
 class Outcome(NamedTuple):
@@ -103,7 +101,7 @@ class Outcome(NamedTuple):
     hidden: int  # How many values `validity` makes missing.
 
 
-def screen_field(raw: Matrix, screen: Screen, samples: Samples, field: Field) -> Outcome:
+def decide(raw: Matrix, screen: Screen, samples: Samples, field: Field) -> Outcome:
     """Decide what is invalid in the field with the columns `raw`. Refuse flags and infinities."""
     stated, notes = screen.validity, []
     anchors = (*stated.limits(), 0.0, *stated.all_marks, *screen.given)
@@ -184,14 +182,14 @@ def _is_tail(inside: ValueCounts, beyond: ValueCounts, computed: bool) -> bool:
     if not len(beyond.values):
         return False
     if not len(inside.values):
-        return len(beyond.values) > flags.MOST_FLAGS
+        return len(beyond.values) > flags.MAX_FLAGS
     gap = beyond.values[0] - inside.values[-1]
-    is_joined = bool(gap <= 0.25 * np.ptp(inside.values) or len(inside.values) < flags.MOST_FLAGS)
+    is_joined = bool(gap <= 0.25 * np.ptp(inside.values) or len(inside.values) < flags.MAX_FLAGS)
     if computed:
         return is_joined
-    if len(beyond.values) <= flags.MOST_FLAGS:
+    if len(beyond.values) <= flags.MAX_FLAGS:
         return False
-    first, last = slice(flags.MOST_FLAGS), slice(-flags.MOST_FLAGS, None)
+    first, last = slice(flags.MAX_FLAGS), slice(-flags.MAX_FLAGS, None)
     # Flags are rare beside the data. Other units put most of the data beyond the limit.
     if beyond.counts.sum() > inside.counts.sum() and is_joined:
         return True

@@ -163,11 +163,8 @@ def _down_columns(
         gradients += left[rows].T @ residuals
         if all_irls is not None:
             all_irls[rows] = irls
-    return (
-        gradients.T,
-        None if all_irls is None else all_irls.T @ packed_products(left, left),
-        squares,
-    )
+    normals = None if all_irls is None else all_irls.T @ packed_products(left, left)
+    return gradients.T, normals, squares
 
 
 def _solved(gradients: np.ndarray, normals: np.ndarray | None) -> Step:

@@ -27,13 +27,11 @@ def classify(gaps: np.ndarray, samples: Samples) -> np.ndarray:
     """The kind of each entry. Some cells have only ordinary gaps, if any has remote ones."""
     surprisal = _surprisal(gaps)
     # Independent gaps would reach a run of this length in one such data set in ten.
-    run_limit = np.log(10 * gaps.size) / surprisal
-    unseen = _rare_seasons(gaps, samples, run_limit, _UNSEEN)
+    longest = np.log(10 * gaps.size) / surprisal
+    unseen = _rare_seasons(gaps, samples, longest, _UNSEEN)
     # It takes twice as many samples to tell a sparse season from chance.
-    sparse = _rare_seasons(gaps, samples, 2 * run_limit, _SPARSE, _FEWEST_REFERENCES)
-    remote = (
-        _long_runs(gaps, samples, run_limit) | sparse | _shared_seasons(gaps, samples, surprisal)
-    )
+    sparse = _rare_seasons(gaps, samples, 2 * longest, _SPARSE, _FEWEST_REFERENCES)
+    remote = _long_runs(gaps, samples, longest) | sparse | _shared_seasons(gaps, samples, surprisal)
     # Remote gaps are filled from the other cells, so enough of the best covered must be left.
     lacking = np.where(unseen.any(0), np.inf, remote.mean(0))
     enough = min(len(lacking) // 2, max(20, int(_FEWEST_REFERENCES * len(lacking))))
@@ -65,15 +63,15 @@ def _shared_seasons(gaps: np.ndarray, samples: Samples, surprisal: np.ndarray) -
     """
     share = 1.0
     while True:
-        run_limit = np.log(10 / share) / surprisal
-        unseen = _rare_seasons(gaps, samples, run_limit, _UNSEEN, _FEWEST_REFERENCES)
+        longest = np.log(10 / share) / surprisal
+        unseen = _rare_seasons(gaps, samples, longest, _UNSEEN, _FEWEST_REFERENCES)
         last, share = share, float(unseen.mean(1).max())
         if not 0 < share < 0.9 * last:
             return unseen
 
 
-def _long_runs(gaps: np.ndarray, samples: Samples, run_limit: np.ndarray) -> np.ndarray:
-    """The gaps in runs that are longer than `run_limit` and a good part of the record."""
+def _long_runs(gaps: np.ndarray, samples: Samples, longest: np.ndarray) -> np.ndarray:
+    """The gaps in runs that are longer than `longest` and a good part of the record."""
     n, order = len(gaps), np.argsort(samples.steps, kind="stable")
     long = np.zeros_like(gaps)
     for panel in spans(gaps.shape[1], max(128, 2**18 // n)):
@@ -81,13 +79,13 @@ def _long_runs(gaps: np.ndarray, samples: Samples, run_limit: np.ndarray) -> np.
         columns, rows = np.nonzero(edges)
         columns, starts, stops = columns[::2] + panel.start, rows[::2], rows[1::2]
         shares = np.where((starts == 0) | (stops == n), _LONG_END, _LONG_RUN)
-        for i in np.flatnonzero(stops - starts >= np.maximum(run_limit[columns], shares * n)):
+        for i in np.flatnonzero(stops - starts >= np.maximum(longest[columns], shares * n)):
             long[order[starts[i] : stops[i]], columns[i]] = True
     return long
 
 
 def _rare_seasons(
-    gaps: np.ndarray, samples: Samples, run_limit: np.ndarray, rarity: float, clear: float = 0
+    gaps: np.ndarray, samples: Samples, longest: np.ndarray, rarity: float, clear: float = 0
 ) -> np.ndarray:
     """The gaps in a part of the year, a month or longer, in which their cell is rarely seen.
 
@@ -102,7 +100,7 @@ def _rare_seasons(
     phases = clock.months * bins_a_month + pentads
     _, bins, sizes = np.unique(phases[samples.steps], return_inverse=True, return_counts=True)
     # A window holds too many samples to be empty by chance, or through one brief outage.
-    fewest = np.maximum(run_limit, _FEWEST_MONTHS * 29 / step * len(gaps) / len(clock))
+    fewest = np.maximum(longest, _FEWEST_MONTHS * 29 / step * len(gaps) / len(clock))
     widths = np.maximum(bins_a_month, np.ceil(fewest / sizes.mean()))
     seen = np.array([size - gaps[bins == i].sum(0) for i, size in enumerate(sizes)], np.float32)
     rare, thin = np.zeros((2, *seen.shape), bool)

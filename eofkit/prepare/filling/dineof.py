@@ -113,7 +113,7 @@ def dineof(
         solver = _Solver(values, shares, fixed, independent, np.empty(p), progress)
         for count in _candidate_ranks(highest_rank(values.shape, fixed) if rank is None else rank):
             grown = [_grown(fit, fixed + count, rng) for fit in fits]
-            fits, errors = solver.cross_validate(folds, grown, _SEARCH_TOLERANCE)
+            fits, errors = solver.validate(folds, grown, _SEARCH_TOLERANCE)
             error = areas[columns] @ np.square(errors, dtype=float)
             negligible = negligible or 1e-8 * error
             if error < 0.99 * least - negligible or rank is not None:
@@ -121,7 +121,7 @@ def dineof(
             elif count > 2 * chosen + 4:
                 break
         # The search's rough fits would overstate the error of the final one.
-        best, errors = solver.cross_validate(folds, best, _TOLERANCE)
+        best, errors = solver.validate(folds, best, _TOLERANCE)
         # Many modes fit smooth data almost exactly, and then steps matter only beside the error.
         squares = n * shares[columns] @ np.square(errors, dtype=float)
         enough = _ERROR_TOLERANCE**2 * squares / (shares[columns].sum() or 1)
@@ -213,7 +213,7 @@ class _Solver:
     misfits: np.ndarray  # Each column's sum of squared residuals, in the last sweep.
     progress: Progress
 
-    def cross_validate(
+    def validate(
         self, folds: list[Fold], starts: list[_Fit], tolerance: float
     ) -> tuple[list[_Fit], np.ndarray]:
         """The fit with each set of entries hidden, and the errors at all that are scored."""
@@ -270,11 +270,9 @@ class _Solver:
         directions = np.full(len(mix) - 1, min(n, p + fixed) - len(mix))
         directions[: fixed - 1] = max(min(n, p + fixed), self.independent) - len(mix)
         noise = np.sqrt(max(misfit / seen, 1e-100) / np.maximum(1, directions))[:, None]
-        eigenvalues, axes = np.linalg.eigh(scatter[1:, 1:] / noise / noise.T)
+        ratios, axes = np.linalg.eigh(scatter[1:, 1:] / noise / noise.T)
         kept = mix.copy()
-        kept[1:] = (
-            noise * (axes * (1 - 1 / np.maximum(eigenvalues, 1))) @ axes.T @ (mix[1:] / noise)
-        )
+        kept[1:] = noise * (axes * (1 - 1 / np.maximum(ratios, 1))) @ axes.T @ (mix[1:] / noise)
         maps = maps @ kept.T.astype(dtype)
         maps += ((mix - kept) @ centre).astype(dtype)
         return _Fit(series.astype(dtype), maps), misfit, float(np.trace(moments))
