@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import inspect
 import os
 import re
-import sys
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
@@ -30,8 +30,8 @@ def warn(message: str) -> None:
     """Warn, pointing at the caller's line outside eofkit."""
     for messages in _listeners.get():
         messages.append(message)
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_OURS):
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_back and frame.f_code.co_filename.startswith(_OURS):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, EofkitWarning, stacklevel=level)
 
@@ -68,6 +68,7 @@ def ignoring(message: str = "", category: type[Warning] = Warning) -> Iterator[N
 
 
 def listed(names: Iterable[object]) -> str:
+    """The names in quotes and separated by commas, for a message."""
     return ", ".join(repr(name) for name in names)
 
 
@@ -95,7 +96,7 @@ def unreadable(path: Any, cause: object) -> EofkitError:
 
 
 def _is_locked(path: Any) -> bool:
-    """HDF5 holds such a lock for as long as a file is open for writing."""
+    """Whether a program holds a write lock, as HDF5 does while a file is open for writing."""
     try:
         import fcntl
 

@@ -13,7 +13,10 @@ DELAY = 2.0
 
 
 class Progress:
-    """Use as ``with Progress("Reading", total) as progress: progress.advance()``."""
+    """A context manager that shows a bar once its block has run for `DELAY` seconds.
+
+    Use it as ``with Progress("Reading", total) as progress: progress.advance()``.
+    """
 
     def __init__(self, label: str, total: int | None = None) -> None:
         self._label, self._total = label, total
@@ -23,6 +26,7 @@ class Progress:
         self._lock = threading.Lock()
 
     def advance(self, steps: int = 1) -> None:
+        """Count finished steps. Any thread may call it."""
         with self._lock:
             self._done += steps
             if self._bar is not None:
@@ -33,10 +37,6 @@ class Progress:
                 self._bar = tqdm(
                     desc=self._label, total=self._total, initial=self._done, leave=False, unit=""
                 )
-
-    def without_total(self) -> None:
-        """Show elapsed time alone, where the share that is done cannot be known."""
-        self._total = None
 
     def __enter__(self) -> Progress:
         return self

@@ -2,7 +2,7 @@
 
 Holding out times alone always favours more modes. Here the modes of half the cells, fitted without
 a block of times, give that block's PCs, and those must predict the other half of the cells. The
-times next to the block are left out of the fit too, as far as the field remembers them (Racine,
+times next to the block are left out of the fit too, as far as they are autocorrelated (Racine,
 2000).
 """
 
@@ -37,11 +37,8 @@ def prediction_errors(
     masks: list[Masks] = []
     with Progress("Cross-validating", len(halves)) as progress:
         for seen, hidden in halves:
-            half = dataclasses.replace(
-                problem,
-                anomalies=problem.anomalies.select(columns=seen),
-                weights=problem.weights[seen],
-            )
+            anomalies = problem.anomalies.select(columns=seen)
+            half = dataclasses.replace(problem, anomalies=anomalies, weights=problem.weights[seen])
             scores = small_space(half, most)
             masks = masks or _masks(time, scores[:, :most], folds)
             gains += _gains(scores, problem, hidden, most, masks)

@@ -1,4 +1,4 @@
-"""Flags that several commands share. Those that prepare data come from `Options` itself."""
+"""Flags that several commands share. The flags that prepare data are made from `Options`."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from eofkit.prepare.options import Options
 
 
 def add_files(parser: argparse.ArgumentParser) -> None:
+    """Add the input files, and the flag for a file with their grid."""
     parser.add_argument(
         "files", nargs="+", metavar="FILE", help="NetCDF or GRIB files, globs, or a Zarr store"
     )
@@ -30,11 +31,8 @@ def add_files(parser: argparse.ArgumentParser) -> None:
 
 
 def open_files(arguments: argparse.Namespace) -> xr.Dataset:
+    """Open the files that the arguments of `add_files` name."""
     return open_dataset(arguments.files, grid=arguments.grid)
-
-
-def input_paths(arguments: argparse.Namespace) -> list[Path]:
-    return find_paths([*arguments.files, *filter(None, [arguments.grid])])
 
 
 def add_options(parser: argparse.ArgumentParser, only: Sequence[str] | None = None) -> None:
@@ -49,13 +47,18 @@ def add_options(parser: argparse.ArgumentParser, only: Sequence[str] | None = No
 
 
 def count(text: str) -> int | float | str:
+    """Parse the value of --modes: a count, a share of the variance, or "all"."""
     return text if text == "all" else int(text) if text.lstrip("-").isdigit() else float(text)
 
 
 def add_fit_arguments(parser: argparse.ArgumentParser, modes: str) -> None:
-    """The outputs and every option of `eofkit.fit`. `modes` is the help for their number."""
+    """Add the outputs and every option of `eofkit.fit`. `modes` is the help for --modes."""
     parser.add_argument("--modes", dest="n_modes", type=count, metavar="N", help=modes)
-    add_outputs(parser)
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="save the result (.nc) or its PCs (.csv)"
+    )
+    parser.add_argument("--figure", type=Path, metavar="FILE.png", help="draw it: PNG, PDF or SVG")
+    add_overwrite(parser)
     unset: dict[str, Any] = {"default": argparse.SUPPRESS}
     parser.add_argument("--method", metavar="NAME", help=", ".join(REGISTRY), **unset)
     parser.add_argument(
@@ -65,14 +68,6 @@ def add_fit_arguments(parser: argparse.ArgumentParser, modes: str) -> None:
     parser.add_argument("--solver", choices=SOLVERS, help="the route to the SVD", **unset)
     parser.add_argument("--seed", type=int, help="for random numbers (default: 0)", **unset)
     add_options(parser)
-
-
-def add_outputs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-o", "--output", type=Path, metavar="FILE", help="save the result (.nc) or its PCs (.csv)"
-    )
-    parser.add_argument("--figure", type=Path, metavar="FILE.png", help="draw it: PNG, PDF or SVG")
-    add_overwrite(parser)
 
 
 def add_overwrite(parser: argparse.ArgumentParser) -> None:
@@ -105,7 +100,7 @@ def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
 def check_outputs(arguments: argparse.Namespace, kind: Kind | None = None) -> None:
     """Refuse, before any work, outputs that cannot be written or would replace something else.
 
-    `kind` is that of the main output, unless it is a result.
+    `kind` is the kind of the main output. By default it is a result, or a table of PCs.
     """
     outputs = []
     if arguments.output is not None:
@@ -115,7 +110,7 @@ def check_outputs(arguments: argparse.Namespace, kind: Kind | None = None) -> No
 
         file_type(figure)
         outputs.append((figure, FIGURE))
-    inputs = [path.resolve() for path in input_paths(arguments)]
+    inputs = [p.resolve() for p in find_paths([*arguments.files, *filter(None, [arguments.grid])])]
     for path, own_kind in outputs:
         target = path.expanduser().resolve()
         if target in inputs and not arguments.overwrite:
@@ -128,6 +123,7 @@ def check_outputs(arguments: argparse.Namespace, kind: Kind | None = None) -> No
 
 
 def write_outputs(result: Any, arguments: argparse.Namespace) -> None:
+    """Print the result, and write the file and the figure that were asked for."""
     print(result, flush=True)
     if arguments.output:
         result.save(arguments.output, overwrite=arguments.overwrite)
@@ -143,9 +139,11 @@ def write_outputs(result: Any, arguments: argparse.Namespace) -> None:
 def as_flags(message: str, parser: argparse.ArgumentParser) -> str:
     """A message with Python's keywords, such as ``missing="drop"``, as this command's flags."""
 
+    flags = set(re.findall(r"--[\w-]+", parser.format_usage()))
+
     def flag(found: re.Match[str]) -> str:
         name = "--modes" if found[1] == "n_modes" else f"--{found[1]}"
-        if name not in parser._option_string_actions:
+        if name not in flags:
             return found[0]
         if found[2] == "True":
             return name

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError, listed
-from eofkit.grid.axes import attribute, holds_dates, role, without_time
+from eofkit.grid.axes import attribute, holds_dates, is_lat_or_lon, role, without_time
 from eofkit.grid.fields import candidates, is_sea_mask, may_be_areas
 from eofkit.grid.geography import same_values
 from eofkit.grid.labels import is_error_map
@@ -23,6 +23,7 @@ from eofkit.grid.validity import PACKING, Validity, stated, unpacked
 
 
 def join(files: dict[Path, xr.Dataset]) -> xr.Dataset:
+    """One Dataset of all files: those with the same fields along time, and then side by side."""
     groups: dict[frozenset[Hashable], dict[Path, xr.Dataset]] = {}
     for path, dataset in files.items():
         groups.setdefault(frozenset(candidates(dataset)), {})[path] = dataset
@@ -97,7 +98,7 @@ def _along_time(names: list[Hashable], files: dict[Path, xr.Dataset]) -> xr.Data
 
 
 def _as_one_version(dataset: xr.Dataset) -> xr.Dataset:
-    """Only the file with ERA5's latest months has the dimension ``expver``."""
+    """The dataset without ``expver``, which only the file with ERA5's latest months has."""
     merged = {k: merged_versions(v, dataset) for k, v in dataset.data_vars.variables.items()}
     if any(EXPVER in variable.dims for variable in merged.values()):
         return dataset
@@ -131,7 +132,7 @@ def _concatenated(parts: list[xr.Variable], time: Hashable) -> xr.Variable:
 
 
 def _each_masked(parts: list[xr.Variable], validities: list[Validity]) -> list[xr.Variable]:
-    """With the flags of each file as NaN, and one valid range that holds those of all."""
+    """The parts with each file's flags as NaN, and with one valid range that covers them all."""
     low, high = min(v.low for v in validities), max(v.high for v in validities)
     masked = []
     for part, validity in zip(parts, validities, strict=True):
@@ -163,16 +164,16 @@ def _start(dataset: xr.Dataset, names: list[Hashable], time: Hashable) -> float:
 
 
 def _difference(first: xr.Dataset, other: xr.Dataset, names: list[Hashable], time: Hashable) -> str:
+    """Why two files cannot be joined along `time`, or "" if they can."""
     for name in names:
         ours, theirs = first.variables[name], other.variables[name]
-        if (shape := {**theirs.sizes, time: 0}) != {**ours.sizes, time: 0}:
-            return (
-                f"its {name} has the dimensions { ({k: v for k, v in shape.items() if k != time}) }"
-            )
-        if attribute(ours, "units") != attribute(theirs, "units"):
-            return (
-                f"its {name} is in {attribute(theirs, 'units')!r}, not {attribute(ours, 'units')!r}"
-            )
+        sizes = [
+            {dim: size for dim, size in v.sizes.items() if dim != time} for v in (ours, theirs)
+        ]
+        if sizes[0] != sizes[1]:
+            return f"its {name} has the dimensions {sizes[1]}"
+        if (units := attribute(theirs, "units")) != attribute(ours, "units"):
+            return f"its {name} is in {units!r}, not {attribute(ours, 'units')!r}"
     if time in first.coords and time in other.coords:
         ours_are, theirs_are = (_kind_of_time(d.variables[time]) for d in (first, other))
         if ours_are != theirs_are:
@@ -184,18 +185,15 @@ def _other_coordinates(first: xr.Dataset, other: xr.Dataset, time: Hashable | No
     """What differs in the grids of files joined along `time`, or by variable if that is None."""
     for name in [name for name in first.variables if name in other.variables]:
         ours, theirs = first.variables[name], other.variables[name]
-        found = role(name, ours)
         if is_mapping(ours):
             if any(str(v) != str(theirs.attrs.get(k, v)) for k, v in ours.attrs.items()):
                 return f"its {name} is another projection"
-        elif (
-            found in ("latitude", "longitude") or is_sea_mask(name, ours) or _are_areas(name, ours)
-        ):
+        elif is_lat_or_lon(name, ours) or is_sea_mask(name, ours) or _are_areas(name, ours):
             if set(ours.dims) != {time} and not _same_grid(ours, theirs, first, other):
                 return f"its {name} has other values"
         elif name in first.coords and time not in (*ours.dims, *theirs.dims):
             # Each variable may have its own height; along time, a step or version may change.
-            fixed = ours.ndim or (time is not None and found in ("level", "member"))
+            fixed = ours.ndim or (time is not None and role(name, ours) in ("level", "member"))
             if fixed and not same_values(ours, theirs):
                 return f"its {name} has other values"
     return ""
@@ -209,7 +207,7 @@ def _same_grid(
         return True
     if dict(pair[0].sizes) != dict(pair[1].sizes) or pair[0].ndim < 2:
         return False
-    if pair[0].ndim < ours.ndim:  # It is stated for each time, and a fit allows it the same play.
+    if pair[0].ndim < ours.ndim:  # It is stated for each time, and a fit allows it to vary as much.
         return not moves(xr.Variable.concat(pair, "_file"), ["_file"])
     # NEMO writes 0 or −1 in the blocks of land that it leaves out, which differ between runs.
     blocks = np.isin(pair[0], (0, -1)) | np.isin(pair[1].transpose(*pair[0].dims), (0, -1))

@@ -92,7 +92,10 @@ def _role_by_name(name: str) -> str | None:
 
 
 def role(name: Hashable, variable: xr.Variable | None = None) -> str | None:
-    """One of the keys of `_NAMES` or `_BY_NAME_PATTERN`, or None."""
+    """What a variable is, such as "latitude" or "time", or None if that is unknown.
+
+    The roles are the keys of `_NAMES` and `_BY_NAME_PATTERN`.
+    """
     return role_and_evidence(name, variable)[0]
 
 
@@ -125,8 +128,19 @@ def role_and_evidence(name: Hashable, variable: xr.Variable | None) -> tuple[str
     return ("level", "positive") if "positive" in variable.attrs else (by_name, "name")
 
 
+def is_lat_or_lon(name: Hashable, variable: xr.Variable) -> bool:
+    """Whether a variable holds true latitudes or longitudes, and not those of a rotated pole."""
+    return role(name, variable) in ("latitude", "longitude")
+
+
 def dim_role(array: xr.DataArray | xr.Dataset, dim: Hashable) -> str | None:
+    """The `role` of a dimension, from its coordinate if it has one and else from its name."""
     return role(dim, coordinates(array).get(dim))
+
+
+def dims_by_role(array: xr.DataArray) -> dict[str | None, Hashable]:
+    """The dimensions that have a coordinate, under their roles."""
+    return {dim_role(array, dim): dim for dim in array.dims if dim in array.coords}
 
 
 def coordinates(array: xr.DataArray | xr.Dataset) -> Any:
@@ -135,12 +149,14 @@ def coordinates(array: xr.DataArray | xr.Dataset) -> Any:
 
 
 def holds_dates(variable: xr.Variable) -> bool:
+    """Whether the values are decoded dates, of numpy or of cftime."""
     if variable.dtype.kind != "O" or variable.ndim > 2 or not variable.size:
         return variable.dtype.kind == "M"
     return hasattr(variable.values.flat[0], "month")
 
 
 def is_start_of_forecast(name: Hashable, variable: xr.Variable) -> bool:
+    """Whether a time is that at which a forecast started, and not that for which it is valid."""
     return "forecast_reference_time" in (name, attribute(variable, "standard_name"))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError
-from eofkit.grid.axes import attribute, coordinates, dim_role, metres
+from eofkit.grid.axes import attribute, coordinates, dims_by_role, metres
 
 _MARKS = ("grid_mapping_name", "crs_wkt", "spatial_ref")
 _RADIANS = {"rad": 1.0, "radian": 1.0, "radians": 1.0, "microradian": 1e-6, "urad": 1e-6}
@@ -17,11 +17,12 @@ _EQUATOR = 4e7  # Metres.
 
 
 def is_mapping(variable: xr.Variable) -> bool:
+    """Whether a variable is a CF grid mapping, which describes a projection."""
     return variable.size == 1 and any(mark in variable.attrs for mark in _MARKS)
 
 
 def find_mapping(dataset: xr.Dataset, array: xr.DataArray) -> Hashable | None:
-    """The one that the field names, or else its only one, as rioxarray's ``spatial_ref`` is."""
+    """The name of the grid mapping that the field names, or else of the dataset's only one."""
     named = attribute(array, "grid_mapping").partition(":")[0]
     if named in dataset.variables and dataset.variables[named].attrs:
         return named
@@ -33,7 +34,7 @@ def from_mapping(array: xr.DataArray, mapping: Mapping[Any, Any]) -> dict[Hashab
     """Coordinates that place `array`, or none if it has no x and y. An error says what is amiss."""
     import pyproj
 
-    axes = {dim_role(array, dim): dim for dim in array.dims if dim in array.coords}
+    axes = dims_by_role(array)
     dims = [
         axes.get(f"rotated {a}", axes.get(b)) for a, b in (("latitude", "y"), ("longitude", "x"))
     ]
@@ -94,7 +95,7 @@ def _metres_per_unit(dim: Hashable, array: xr.DataArray, crs: Any, mapping: Mapp
 
 
 def _with_origin_in_metres(mapping: Mapping[Any, Any], scales: list[float]) -> Mapping[Any, Any]:
-    """CF gives the false origin in the units of x and y, and pyproj takes it in metres."""
+    """The mapping with its false origin in metres for pyproj; CF has it in units of x and y."""
     keys = ("false_northing", "false_easting")
     origin = {k: float(mapping[k]) * s for k, s in zip(keys, scales, strict=True) if k in mapping}
     # Some files have x in kilometres and the origin in metres all the same.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -17,7 +17,7 @@ _POINT_TOLERANCE = np.radians(1e-3)
 
 
 class Match(NamedTuple):
-    """Read `positions` along those dimensions, flatten in their order, and take `cells`."""
+    """Where cells lie in another array: read `positions`, flatten in that order, take `cells`."""
 
     positions: dict[Hashable, np.ndarray]
     cells: np.ndarray  # One for each True of the grid.
@@ -28,16 +28,21 @@ def match(grid: xr.DataArray, other: xr.DataArray, what: str, *, partial: bool =
     here, there = locate(grid), locate(other)
     found: dict[Hashable, xr.Variable] = {}
     pending = list(grid.dims)
-    if here.is_points and _has_both(there) and not _share_labels(grid, other, here):
+    if here.is_points and None not in there.names and not _share_labels(grid, other, here):
         found |= _match_points(grid, other, here, there, what)
         pending = [dim for dim in pending if dim not in here.dims]
-    pairs = {dim: _namesake(grid, other, dim, here, there) for dim in pending}
+    pairs = {dim: _same_dim(grid, other, dim, here, there) for dim in pending}
     for dim, counterpart in pairs.items():
         if counterpart is None and grid.sizes[dim] > 1 and not partial:
-            counterpart = _leftover(grid, other, dim, {*found, *pairs.values()}, what)
-        if counterpart is not None:
-            at = _match_axis(grid, other, dim, counterpart, here, there, what)
-            found[counterpart] = xr.Variable(dim, at)
+            counterpart = _renamed_dim(grid, other, dim, {*found, *pairs.values()}, what)
+        if counterpart is None:
+            continue
+        (kind, wanted), (_, offered) = _labels(grid, dim, here), _labels(other, counterpart, there)
+        if wanted is not None and offered is not None:
+            at = _nearest(wanted, offered, kind == "longitude", what, counterpart)
+        else:
+            at = _by_position(grid.sizes[dim], other.sizes[counterpart], what, counterpart)
+        found[counterpart] = xr.Variable(dim, at)
     for name, level in coordinates(grid).items():
         if not level.ndim and name in other.dims and role(name, level) == "level":
             at = _nearest(level.values[None], other[name].values, False, what, name)
@@ -66,12 +71,8 @@ def _mismatch(what: str, cause: str) -> EofkitError:
     )
 
 
-def _has_both(geography: Geography) -> bool:
-    return geography.lat is not None and geography.lon is not None
-
-
 def _share_labels(grid: xr.DataArray, other: xr.DataArray, here: Geography) -> bool:
-    """Station names identify stations better than their rounded positions do."""
+    """Whether both name their stations, which identifies them better than rounded positions."""
     return all(d in a.coords and a[d].dtype.kind in "OUS" for d in here.dims for a in (grid, other))
 
 
@@ -98,16 +99,17 @@ def _match_points(
 
 
 def _axes(geography: Geography) -> dict[Hashable, tuple[str, np.ndarray]]:
-    """For the dimensions of a rectilinear grid: which of the two each is, and its degrees."""
+    """Each dimension of a rectilinear grid, with "latitude" or "longitude" and its degrees."""
     if not geography.is_rectilinear:
         return {}
     both = (("latitude", geography.lat), ("longitude", geography.lon))
     return {axis.dims[0]: (kind, axis.values) for kind, axis in both if axis is not None}
 
 
-def _namesake(
+def _same_dim(
     grid: xr.DataArray, other: xr.DataArray, dim: Hashable, here: Geography, there: Geography
 ) -> Hashable | None:
+    """The dimension of `other` with the same geographic axis, name or role as `dim`, if any."""
     kind = _axes(here).get(dim, (dim_role(grid, dim),))[0]
     ranked = (
         [key for key, (axis, _) in _axes(there).items() if axis == kind],
@@ -117,7 +119,7 @@ def _namesake(
     return next((keys[0] for keys in ranked if len(keys) == 1), None)
 
 
-def _leftover(
+def _renamed_dim(
     grid: xr.DataArray, other: xr.DataArray, dim: Hashable, taken: set, what: str
 ) -> Hashable:
     """A dimension under another name, if its coordinate leaves no doubt."""
@@ -128,27 +130,18 @@ def _leftover(
     raise _mismatch(what, f"none of its dimensions, {listed(other.dims)}, stands for {dim!r}")
 
 
-def _match_axis(
-    grid: xr.DataArray,
-    other: xr.DataArray,
-    dim: Hashable,
-    counterpart: Hashable,
-    here: Geography,
-    there: Geography,
-    what: str,
-) -> np.ndarray:
-    sides = []
-    for array, key, geography in ((grid, dim, here), (other, counterpart, there)):
-        labels = coordinates(array).get(key)
-        plain = (None, None if labels is None else labels.values)
-        sides.append(_axes(geography).get(key, plain))
-    (kind, wanted), (_, offered) = sides
-    if wanted is not None and offered is not None:
-        return _nearest(wanted, offered, kind == "longitude", what, counterpart)
-    if grid.sizes[dim] != other.sizes[counterpart]:
-        lengths = f"{other.sizes[counterpart]}, not {grid.sizes[dim]}"
-        raise _mismatch(what, f"{counterpart} has length {lengths}, and no coordinate to go by")
-    return np.arange(grid.sizes[dim])
+def _labels(array: xr.DataArray, dim: Hashable, geography: Geography) -> tuple[str | None, Any]:
+    """Whether `dim` is "latitude", "longitude" or neither, and its values if it has any."""
+    labels = coordinates(array).get(dim)
+    return _axes(geography).get(dim, (None, None if labels is None else labels.values))
+
+
+def _by_position(wanted: int, offered: int, what: str, name: Hashable) -> np.ndarray:
+    """Without coordinates, two axes match only if they have the same length."""
+    if wanted != offered:
+        lengths = f"{offered}, not {wanted}"
+        raise _mismatch(what, f"{name} has length {lengths}, and no coordinate to go by")
+    return np.arange(wanted)
 
 
 def _nearest(

@@ -10,18 +10,18 @@ import numpy as np
 import xarray as xr
 
 from eofkit.errors import EofkitError
-from eofkit.grid.axes import attribute, coordinates, role, role_and_evidence
+from eofkit.grid.axes import attribute, coordinates, is_lat_or_lon, role_and_evidence
 from eofkit.grid.geography import Geography, locate, unplaced
 from eofkit.grid.labels import with_coords
 from eofkit.grid.mappings import find_mapping, from_mapping
 from eofkit.grid.origin import stored_encoding
 
 _TIMES_COMPARED = 12
-_COMPARED_WHOLE = 2**20  # Values. Beyond it, reading the coordinates would rival the fit.
+_COMPARED_WHOLE = 2**20  # Reading more values of a coordinate would take as long as the fit.
 
 
 class Placed(NamedTuple):
-    """`array` has the geography as coordinates on its space dimensions, unless that is in doubt."""
+    """A field with its geography, which `array` has as coordinates unless it is in doubt."""
 
     array: xr.DataArray
     geography: Geography
@@ -34,7 +34,7 @@ def place(dataset: xr.Dataset, name: Hashable, samples: Sequence[Hashable]) -> P
     space, extra, moving, checks = set(array.dims) - set(samples), {}, [], set()
     for key, variable in dataset.variables.items():
         wanted = key != name and set(variable.dims) <= set(array.dims) and space & {*variable.dims}
-        if not wanted or role(key, variable) not in ("latitude", "longitude"):
+        if not wanted or not is_lat_or_lon(key, variable):
             continue
         # WRF, and files joined along time, repeat the coordinates at every time.
         if repeats := [dim for dim in variable.dims if dim not in space]:
@@ -50,21 +50,18 @@ def place(dataset: xr.Dataset, name: Hashable, samples: Sequence[Hashable]) -> P
     if mapping is not None:
         array.attrs = array.attrs | {"grid_mapping": mapping}
     if moving:
-        return Placed(
-            array.drop_vars([key for key in extra if key != mapping]),
-            unplaced(
-                f"{moving[0]} changes with time, as on a moving nest, so a cell is no fixed place; "
-                "select times over which it stays still, or regrid to a fixed grid"
-            ),
-            "",
+        geography = unplaced(
+            f"{moving[0]} changes with time, as on a moving nest, so a cell is no fixed place; "
+            "select times over which it stays still, or regrid to a fixed grid"
         )
+        return Placed(array.drop_vars([key for key in extra if key != mapping]), geography, "")
     geography, origin = locate(array), ""
     if geography.doubt and (declared := stored_encoding(array).get("coordinates")):
         # POP gives each field the coordinates of both of its grids, and names the right ones.
         array = array.copy(deep=False)
         array.encoding = array.encoding | {"coordinates": declared}
         geography = locate(array)
-    array = _without_rivals(array, geography)
+    array = _without_other_positions(array, geography)
     if geography.names == (None, None) and not geography.doubt:
         try:
             array, origin = _computed(dataset, array, mapping)
@@ -74,23 +71,19 @@ def place(dataset: xr.Dataset, name: Hashable, samples: Sequence[Hashable]) -> P
     axes = {key: coordinates(array)[key] for key in geography.names if key is not None}
     evidence = [origin or " and ".join(sorted({role_and_evidence(*a)[1] for a in axes.items()}))]
     if geography.radians and not all(attribute(axis, "units") for axis in axes.values()):
-        # Stated, so that a part of the grid still reads as radians.
+        # The units are written down, so that a part of the grid still reads as radians.
         array = array.assign_coords({k: array[k].assign_attrs(units="radians") for k in axes})
         checks.add("in radians, by name and range")
     return Placed(array, geography, "; ".join(evidence + sorted(checks)))
 
 
-def _without_rivals(array: xr.DataArray, geography: Geography) -> xr.DataArray:
-    """A result keeps only the coordinates that were chosen, so that it reads the same again."""
+def _without_other_positions(array: xr.DataArray, geography: Geography) -> xr.DataArray:
+    """The array with only the chosen latitude and longitude, so that a result reads the same."""
     if len(geography.dims) < 2 or not geography.is_points:
         return array
-    rivals = [
-        key
-        for key, variable in coordinates(array).items()
-        if variable.dims == geography.dims and key not in geography.names
-        and role(key, variable) in ("latitude", "longitude")
-    ]  # fmt: skip
-    return array.drop_vars(rivals) if rivals else array
+    others = [(k, v) for k, v in coordinates(array).items() if k not in geography.names]
+    unchosen = [k for k, v in others if v.dims == geography.dims and is_lat_or_lon(k, v)]
+    return array.drop_vars(unchosen) if unchosen else array
 
 
 def _computed(
@@ -115,18 +108,16 @@ def _computed(
 def gathered(
     dataset: xr.Dataset, array: xr.DataArray
 ) -> tuple[Hashable, xr.DataArray, np.ndarray] | None:
-    """For compression by gathering (CF 8.2): its dimension, the full grid, and the flat indices."""
+    """The dimension, full grid and flat indices of any compression by gathering (CF 8.2)."""
     for dim in array.dims:
         dims = attribute(array[dim], "compress").split() if dim in array.coords else []
         if not dims or not set(dims) <= set(dataset.dims):
             continue
         shape, index = [dataset.sizes[d] for d in dims], array[dim].values.astype(int)
+        on_grid = {k: v for k, v in dataset.variables.items() if v.ndim and {*v.dims} <= {*dims}}
         coords = {
-            key: variable
-            for key, variable in dataset.variables.items()
-            if variable.ndim and set(variable.dims) <= set(dims)
-            and role(key, variable) in ("latitude", "longitude")
-        }  # fmt: skip
+            key: variable for key, variable in on_grid.items() if is_lat_or_lon(key, variable)
+        }
         if index.size and index.min() >= 0 and index.max() < math.prod(shape):
             return dim, xr.DataArray(np.ones(shape, bool), coords, dims), index
     return None
@@ -145,7 +136,10 @@ def largest_change(variable: xr.Variable, dims: Sequence[Hashable]) -> tuple[np.
 
 
 def moves(coordinate: xr.Variable, dims: Sequence[Hashable]) -> bool:
-    """By a quarter of a cell or more: files differ by less where a run was restarted."""
+    """Whether a coordinate changes along `dims` by over a quarter of a cell.
+
+    Files differ by less than that where a run was restarted.
+    """
     first, change = largest_change(coordinate, dims)
     if change < 1e-4:
         return False

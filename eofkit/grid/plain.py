@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from eofkit.errors import ignoring
 from eofkit.grid.axes import coordinates
-from eofkit.grid.calendars import dates_beside
+from eofkit.grid.calendars import stored_dates
 from eofkit.grid.chunks import aligned_chunks
+from eofkit.grid.xarray_internals import is_unread, wrapped_array
 
 EXPVER = "expver"
 _CODED = {"_FillValue": np.nan, "missing_value": np.nan, "scale_factor": 1, "add_offset": 0}
@@ -21,7 +21,7 @@ _CODED = {"_FillValue": np.nan, "missing_value": np.nan, "scale_factor": 1, "add
 def plain_dataset(dataset: xr.Dataset, names: Sequence[Hashable]) -> xr.Dataset:
     """`dataset`, with the fields `names` made plain and with any dates as a coordinate."""
     dataset = without_pint(dataset)
-    if dates := dates_beside(dataset.variables, dataset.coords, dataset.attrs):
+    if dates := stored_dates(dataset.variables, dataset.coords, dataset.attrs):
         dataset = dataset.assign_coords(dates)
     changed = {}
     for name in names:
@@ -32,14 +32,12 @@ def plain_dataset(dataset: xr.Dataset, names: Sequence[Hashable]) -> xr.Dataset:
 
 
 def without_pint(dataset: xr.Dataset) -> xr.Dataset:
-    """Quantities as their magnitudes, with their units as the attribute."""
+    """The dataset with pint's quantities as their magnitudes, and their units as attributes."""
     if "pint" not in sys.modules:
         return dataset
     changed = {}
     for name, variable in dataset.variables.items():
-        # Asking a lazily opened variable for its data would read it.
-        data: Any = variable._data
-        if hasattr(data, "magnitude"):
+        if hasattr(data := wrapped_array(variable), "magnitude"):
             attrs = variable.attrs | {"units": f"{data.units:~C}" or "1"}
             changed[name] = xr.Variable(variable.dims, data.magnitude, attrs, variable.encoding)
     if not changed:
@@ -49,7 +47,7 @@ def without_pint(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def _decoded(variable: xr.Variable) -> xr.Variable:
-    """As xarray would have opened it, if it was opened with ``mask_and_scale=False``."""
+    """The variable masked and scaled, if it was opened with ``mask_and_scale=False``."""
     coded = {key: variable.attrs[key] for key in _CODED if key in variable.attrs}
     coded = {k: v for k, v in coded.items() if np.asarray(v).dtype.kind in "iuf" and np.size(v)}
     if all(np.array_equal(value, _CODED[key], equal_nan=True) for key, value in coded.items()):
@@ -58,7 +56,7 @@ def _decoded(variable: xr.Variable) -> xr.Variable:
     encoding = {k: v for k, v in variable.encoding.items() if k not in coded}
     raw = variable.copy(deep=False)
     raw.attrs, raw.encoding = attrs, encoding
-    with ignoring(category=xr.SerializationWarning):  # That it has two fill values.
+    with ignoring(category=xr.SerializationWarning):  # xarray warns if there are two fill values.
         only = xr.decode_cf(
             xr.Dataset({"_": raw}), decode_times=False, decode_coords=False, decode_timedelta=False
         )
@@ -73,7 +71,7 @@ def merged_versions(variable: xr.Variable, dataset: xr.Dataset) -> xr.Variable:
     versions = [str(label).lstrip("0").removesuffix(".0") for label in labels.values.astype(str)]
     if sorted(versions) != ["1", "5"]:
         return variable
-    if variable.chunks is None and not variable._in_memory:
+    if is_unread(variable):
         variable = variable.chunk(aligned_chunks(variable))
     final, early = (variable.isel({EXPVER: versions.index(version)}) for version in "15")
     return final.copy(deep=False, data=final.fillna(early).data)

@@ -16,18 +16,9 @@ from numpy.typing import DTypeLike
 
 from eofkit.linalg import kernels
 from eofkit.linalg.engines import Dask, Engine, Job, Threads, active_client
-from eofkit.linalg.small import drawn_evenly
+from eofkit.linalg.small import systematic_sample
 from eofkit.linalg.threads import in_shares, thread_count
-from eofkit.linalg.tiles import (
-    Index,
-    Step,
-    Tile,
-    as_index,
-    column_squares,
-    length,
-    side_by_side,
-    spans,
-)
+from eofkit.linalg.tiles import Index, Step, Tile, as_index, column_squares, length, spans
 from eofkit.settings import fits_in_memory, memory_budget, require_memory
 
 # The share of the memory budget for held tiles. The rest is for chunks in flight and solvers.
@@ -47,7 +38,7 @@ PER_ROW, PER_COLUMN, PER_MATRIX = Per("row"), Per("column"), Per("matrix")
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Matrix:
-    """Tile (i, j) holds the rows ``rows[i]`` and the columns ``columns[j]``.
+    """A matrix in tiles. Tile (i, j) holds the rows ``rows[i]`` and columns ``columns[j]``.
 
     Column `weights` are never multiplied into the tiles: the products apply them to their thin
     operands, so `scaled` is free.
@@ -59,7 +50,7 @@ class Matrix:
     dtype: np.dtype
     engine: Engine
     weights: np.ndarray | None = None
-    squares: np.ndarray | None = None  # Of the unweighted columns, where `hold` has summed them.
+    squares: np.ndarray | None = None  # The unweighted columns' sums of squares, after `hold`.
 
     @cached_property
     def shape(self) -> tuple[int, int]:
@@ -71,7 +62,7 @@ class Matrix:
 
     @property
     def gram_side(self) -> int:
-        """0 if the Gram matrix is X Xᴴ (n×n), 1 if it is Xᵀ X̄ (p×p): the side left uncut."""
+        """The axis left uncut: 0 if the Gram matrix is X Xᴴ (n×n), and 1 if Xᵀ X̄ (p×p)."""
         if len(self.rows) == len(self.columns) == 1:
             return int(self.shape[0] > self.shape[1])
         return int(len(self.rows) > 1)
@@ -84,7 +75,7 @@ class Matrix:
 
     def map(
         self,
-        function: Callable[..., np.ndarray],
+        function: Callable[..., Any],
         *,
         by_row: Sequence[np.ndarray] = (),
         by_column: Sequence[np.ndarray] = (),
@@ -97,10 +88,9 @@ class Matrix:
         change the tile; if it `writes`, it accepts a destination as ``out=``.
         """
         if self.weights is not None:
-            return (
-                self._plain()
-                .map(kernels.weigh, by_column=[self._narrow(self.weights)])
-                .map(function, by_row=by_row, by_column=by_column, dtype=dtype, writes=writes)
+            full = self._unweighted().map(kernels.weigh, by_column=[self._cast(self.weights)])
+            return full.map(
+                function, by_row=by_row, by_column=by_column, dtype=dtype, writes=writes
             )
         row_args = [tuple(array[part] for array in by_row) for part in self.rows]
         column_args = [tuple(array[part] for array in by_column) for part in self.columns]
@@ -111,9 +101,10 @@ class Matrix:
         return Matrix(self.rows, self.columns, tiles, np.dtype(dtype or self.dtype), self.engine)
 
     def astype(self, dtype: DTypeLike) -> Matrix:
+        """The same matrix, with its tiles converted as they are used."""
         if np.dtype(dtype) == self.dtype:
             return self
-        cast = self._plain().map(partial(np.asarray, dtype=dtype), dtype=dtype)
+        cast = self._unweighted().map(partial(np.asarray, dtype=dtype), dtype=dtype)
         return dataclasses.replace(cast, weights=self.weights, squares=self.squares)
 
     def in_double(self) -> Matrix:
@@ -125,12 +116,8 @@ class Matrix:
         size = np.sqrt(self.column_squares().max() / self.shape[0]) or 1.0
         weights = np.ones(self.shape[1]) if self.weights is None else self.weights
         dtype = np.dtype(np.complex64 if self.dtype.kind == "c" else np.float32)
-        narrow = self._plain().map(
-            partial(kernels.weigh, dtype=dtype),
-            by_column=[weights / size],
-            dtype=dtype,
-            writes=True,
-        )
+        weigh = partial(kernels.weigh, dtype=dtype)
+        narrow = self._unweighted().map(weigh, by_column=[weights / size], dtype=dtype, writes=True)
         return narrow.hold().scaled(np.full(len(weights), size))
 
     def select(self, rows: np.ndarray | None = None, columns: np.ndarray | None = None) -> Matrix:
@@ -167,10 +154,10 @@ class Matrix:
         for (i, j), tile in self.map(function, by_row=by_row, by_column=by_column).tiles.items():
             part = {"row": i, "column": j, "matrix": 0}
             jobs.append(Job(tile, tuple((k, part[out.axis]) for k, out in enumerate(outputs))))
-        tally = self.engine.run(jobs, [output.merge for output in outputs])
+        totals = self.engine.run(jobs, [output.merge for output in outputs])
         parts = {"row": self.rows, "column": self.columns, "matrix": None}
         return [
-            _assemble({j: value for (i, j), value in tally.items() if i == k}, parts[output.axis])
+            _assemble({j: value for (i, j), value in totals.items() if i == k}, parts[output.axis])
             for k, output in enumerate(outputs)
         ]
 
@@ -196,11 +183,11 @@ class Matrix:
         With `consume`, tiles overwrite the memory that they were computed from, which leaves
         every earlier Matrix on that memory invalid.
         """
-        held = jobs = self._plain()
+        held = jobs = self._unweighted()
         if isinstance(self.engine, Threads):
-            rooms = self._rooms(consume)
-            writing = {key: self.tiles[key].into(room) for key, room in rooms.items()}
-            kept = {key: Tile(room, room=room) for key, room in rooms.items()}
+            buffers = self._buffers(consume)
+            writing = {key: self.tiles[key].into(buffer) for key, buffer in buffers.items()}
+            kept = {key: Tile(buffer, buffer=buffer) for key, buffer in buffers.items()}
             jobs = dataclasses.replace(held, tiles=self.tiles | writing)
             held = dataclasses.replace(held, tiles=self.tiles | kept)
         elif active_client() is not None:
@@ -211,12 +198,14 @@ class Matrix:
         squares = jobs.fold(column_squares, PER_COLUMN)
         return dataclasses.replace(held, weights=self.weights, squares=squares)
 
-    def _rooms(self, consume: bool) -> dict[tuple[int, int], np.ndarray]:
+    def _buffers(self, consume: bool) -> dict[tuple[int, int], np.ndarray]:
         """Memory for as many tiles as may be held."""
         shapes = {(i, j): (length(self.rows[i]), length(self.columns[j])) for i, j in self.tiles}
-        owned = {key: tile.room for key, tile in self.tiles.items() if tile.room is not None}
-        if consume and owned and all(room.dtype == self.dtype for room in owned.values()):
-            return {key: room[: shapes[key][0], : shapes[key][1]] for key, room in owned.items()}
+        owned = {key: tile.buffer for key, tile in self.tiles.items() if tile.buffer is not None}
+        if consume and owned and all(buffer.dtype == self.dtype for buffer in owned.values()):
+            return {
+                key: buffer[: shapes[key][0], : shapes[key][1]] for key, buffer in owned.items()
+            }
         if self.engine.scratch is not None:
             return {}  # The budget is spent already.
         keys = list(shapes)
@@ -233,7 +222,7 @@ class Matrix:
         """Σ|x|² down each column."""
         squares = self.squares
         if squares is None:
-            squares = self._plain().fold(column_squares, PER_COLUMN)
+            squares = self._unweighted().fold(column_squares, PER_COLUMN)
         return squares if self.weights is None else squares * self.weights**2
 
     def sketch(self, count: int) -> np.ndarray:
@@ -242,10 +231,10 @@ class Matrix:
         Their n×n Gram matrix estimates that of the whole, up to a factor.
         """
         squares = self.column_squares()
-        drawn = drawn_evenly(squares, count)
-        columns = self._plain().select(columns=drawn).to_numpy()
+        drawn = systematic_sample(squares, count)
+        columns = self._unweighted().select(columns=drawn).to_numpy()
         sizes = np.sqrt(squares[drawn]) / (1 if self.weights is None else self.weights[drawn])
-        columns /= self._narrow(sizes)
+        columns /= self._cast(sizes)
         return columns
 
     def dot(self, right: np.ndarray) -> np.ndarray:
@@ -253,42 +242,36 @@ class Matrix:
         if self.weights is not None:
             right = right * self.weights[:, None]
         size = np.abs(right).max(initial=0) or 1.0  # Keeps float32 in range.
-        return size * self._plain().fold(
-            kernels.product, PER_ROW, by_column=[self._narrow(right / size)]
-        )
+        operand = self._cast(right / size)
+        return size * self._unweighted().fold(kernels.product, PER_ROW, by_column=[operand])
 
     def tdot(self, left: np.ndarray) -> np.ndarray:
         """Xᵀ @ left, without conjugation, for a thin n×k `left`."""
-        product = self._plain().fold(
-            kernels.transposed_product, PER_COLUMN, by_row=[self._narrow(left)]
-        )
+        operand = self._cast(left)
+        product = self._unweighted().fold(kernels.transposed_product, PER_COLUMN, by_row=[operand])
         return product if self.weights is None else product * self.weights[:, None]
 
     def gram(self) -> np.ndarray:
-        """X Xᴴ or Xᵀ X̄: see `gram_side`."""
+        """The Gram matrix, X Xᴴ or Xᵀ X̄ as `gram_side` says."""
         weights, size = self._unit_weights()
-        plain = self._plain()
+        unweighted = self._unweighted()
         if self.gram_side == 1:
-            gram = _in_order(plain.fold(kernels.column_gram, PER_MATRIX), self.columns[0])
+            gram = _in_order(unweighted.fold(kernels.column_gram, PER_MATRIX), self.columns[0])
             return gram * np.outer(weights, weights) * size**2
-        weighted = plain.map(kernels.weigh, by_column=[self._narrow(weights)], writes=True)
-        gram = weighted._merged().fold(kernels.row_gram, PER_MATRIX)
+        weighted = unweighted.map(kernels.weigh, by_column=[self._cast(weights)], writes=True)
+        gram = _with_wider_panels(weighted).fold(kernels.row_gram, PER_MATRIX)
         return _in_order(gram, self.rows[0]) * size**2
 
     def gram_product(self, block: np.ndarray) -> np.ndarray:
         """``gram() @ block`` in one pass, without the Gram matrix."""
         weights, size = self._unit_weights()
-        plain = self._plain()
+        unweighted = self._unweighted()
         if self.gram_side == 1:
-            operand = self._narrow(block * weights[:, None])
-            product = (
-                plain.fold(kernels.column_step, PER_COLUMN, by_column=[operand]) * weights[:, None]
-            )
-        else:
-            squares = self._narrow(weights[:, None] ** 2)
-            product = plain.fold(
-                kernels.row_step, PER_ROW, by_row=[self._narrow(block)], by_column=[squares]
-            )
+            operand = self._cast(block * weights[:, None])
+            product = unweighted.fold(kernels.column_step, PER_COLUMN, by_column=[operand])
+            return product * weights[:, None] * size**2
+        basis, squares = self._cast(block), self._cast(weights[:, None] ** 2)
+        product = unweighted.fold(kernels.row_step, PER_ROW, by_row=[basis], by_column=[squares])
         return product * size**2
 
     def to_numpy(self, purpose: str = "This method", copies: float = 1) -> np.ndarray:
@@ -299,10 +282,8 @@ class Matrix:
         if isinstance(self.engine, Threads):
             self.fold(partial(_paste, out), [], by_row=[positions], by_column=[positions])
             return out
-        tiles = self.map(np.asarray).tiles
-        blocks = self.engine.run(
-            [Job(tile.then(Step(_alone)), ((0, key),)) for key, tile in tiles.items()], [np.add]
-        )
+        tiles = self.map(partial(_as_tuple, np.asarray)).tiles
+        blocks = self.engine.run([Job(tile, ((0, key),)) for key, tile in tiles.items()], [np.add])
         for i, j in tiles:
             _paste(out, blocks[0, (i, j)], positions[self.rows[i]], positions[self.columns[j]])
         return out
@@ -311,10 +292,10 @@ class Matrix:
         """Give back any scratch space now, rather than when the Matrix is collected."""
         self.engine.close()
 
-    def _plain(self) -> Matrix:
+    def _unweighted(self) -> Matrix:
         return self if self.weights is None else dataclasses.replace(self, weights=None)
 
-    def _narrow(self, operand: np.ndarray) -> np.ndarray:
+    def _cast(self, operand: np.ndarray) -> np.ndarray:
         """`operand` in the tiles' precision, so that a product does not widen the tile."""
         real = np.finfo(self.dtype).dtype
         dtype = np.result_type(real, np.complex64) if np.iscomplexobj(operand) else real
@@ -328,20 +309,28 @@ class Matrix:
         size = float(self.weights.max()) or 1.0
         return self.weights / size, size
 
-    def _merged(self) -> Matrix:
-        """Wider column panels, over which the n×n sum of each panel's Gram matrix is cheap."""
-        (n, p), count = self.shape, len(self.columns)
-        group = min(_GRAM_WIDTH // length(self.columns[0]), count // 2)
-        working = thread_count() * _GRAM_WIDTH * n * self.dtype.itemsize
-        if group < 2 or isinstance(self.engine, Dask) or not fits_in_memory(working, 0.3):
-            return self
-        positions, columns, tiles = np.arange(p), [], {}
-        for k, at in enumerate(spans(count, group)):
-            parts = self.columns[at]
-            columns.append(np.concatenate([positions[part] for part in parts]))
-            members = [self.tiles[0, j] for j in range(count)[at]]
-            tiles[0, k] = Tile(partial(side_by_side, members, n, [*map(length, parts)], self.dtype))
-        return Matrix(self.rows, columns, tiles, self.dtype, self.engine)
+
+def _with_wider_panels(matrix: Matrix) -> Matrix:
+    """The same matrix in wider column panels, so that fewer n×n Gram matrices are summed."""
+    (n, p), count = matrix.shape, len(matrix.columns)
+    group = min(_GRAM_WIDTH // length(matrix.columns[0]), count // 2)
+    working = thread_count() * _GRAM_WIDTH * n * matrix.dtype.itemsize
+    if group < 2 or isinstance(matrix.engine, Dask) or not fits_in_memory(working, 0.3):
+        return matrix
+    positions, columns, tiles = np.arange(p), [], {}
+    for k, at in enumerate(spans(count, group)):
+        parts = matrix.columns[at]
+        columns.append(np.concatenate([positions[part] for part in parts]))
+        members = [matrix.tiles[0, j] for j in range(count)[at]]
+        tiles[0, k] = Tile(partial(_side_by_side, members, n, [*map(length, parts)], matrix.dtype))
+    return Matrix(matrix.rows, columns, tiles, matrix.dtype, matrix.engine)
+
+
+def _side_by_side(tiles: Sequence[Tile], height: int, widths: Sequence[int], dtype: Any) -> Any:
+    out = np.empty((height, sum(widths)), dtype)
+    for tile, part in zip(tiles, np.hsplit(out, np.cumsum(widths)[:-1]), strict=True):
+        tile.into(part).load()
+    return out
 
 
 def _pick(
@@ -382,10 +371,6 @@ def _in_order(square: np.ndarray, part: Index) -> np.ndarray:
 
 def _as_tuple(function: Callable[..., Any], *args: Any) -> tuple[Any]:
     return (function(*args),)
-
-
-def _alone(block: np.ndarray) -> tuple[np.ndarray]:
-    return (block,)
 
 
 def _take(block: np.ndarray, rows: Index, columns: Index) -> np.ndarray:

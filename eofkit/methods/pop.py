@@ -12,14 +12,8 @@ import numpy as np
 
 from eofkit.errors import EofkitError
 from eofkit.methods.base import Extra, Factors, Method, Problem
+from eofkit.methods.shared import timeseries
 from eofkit.methods.shared.lowrank import shared_variances
-from eofkit.methods.shared.timeseries import (
-    check_n_pca,
-    first_modes,
-    project_from_state,
-    reduced,
-    window_starts,
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,21 +38,21 @@ class POP(Method):
     linear = False
 
     def __post_init__(self) -> None:
-        check_n_pca(self)
+        timeseries.check_n_pca(self)
 
     def fit(self, problem: Problem) -> Factors:
-        starts = window_starts(problem.runs('method="pop"'), 1)
-        eofs = reduced(problem, self, len(starts))
-        step = np.linalg.lstsq(eofs.pcs[starts], eofs.pcs[starts + 1])[0]
-        feedback, adjoints, shapes = _normal_modes(step)
+        starts = timeseries.window_starts(problem.runs('method="pop"'), 1)
+        eofs = timeseries.leading_eofs(problem, self, len(starts))
+        propagator = np.linalg.lstsq(eofs.pcs[starts], eofs.pcs[starts + 1])[0]
+        eigenvalues, adjoints, shapes = _normal_modes(propagator)
         pcs = eofs.pcs @ adjoints
         # The fit is Re(pcs @ shapes): two real series for each mode, of which one may be 0.
         parts, weights = np.hstack([adjoints.real, adjoints.imag]), np.sqrt(eofs.variances)
         real_shapes = np.vstack([shapes.real, -shapes.imag])
         shares = shared_variances(eofs.pcs @ parts, real_shapes, parts.T, weights)
         with np.errstate(divide="ignore"):
-            period = 2 * np.pi / np.abs(np.angle(feedback))
-            damping = 1 / np.log(1 / np.abs(feedback))
+            period = 2 * np.pi / np.abs(np.angle(eigenvalues))
+            damping = 1 / np.log(1 / np.abs(eigenvalues))
         factors = Factors(
             pcs=pcs,
             patterns=shapes @ eofs.patterns,
@@ -71,25 +65,25 @@ class POP(Method):
             },
             details=eofs.details,
         )
-        factors = first_modes(factors, problem, self, len(eofs))
+        factors = timeseries.first_modes(factors, problem, self, len(eofs))
         projector = eofs.linear_map(problem.weights) @ adjoints[:, : len(factors)]
         return dataclasses.replace(factors, state={"projector": projector}, mixing=None)
 
     def project(self, factors: Factors, problem: Problem) -> np.ndarray:
-        return project_from_state(factors, problem)
+        return timeseries.project_from_state(factors, problem)
 
 
-def _normal_modes(step: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Eigenvalues, and the maps to and from the modes' amplitudes, for ``next = now @ step``."""
-    feedback, adjoints = (part.astype(complex) for part in np.linalg.eig(step))
+def _normal_modes(propagator: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Eigenvalues, and the maps to and from amplitudes, for ``next = now @ propagator``."""
+    eigenvalues, adjoints = (part.astype(complex) for part in np.linalg.eig(propagator))
     if np.linalg.cond(adjoints) > 1e10:
         raise EofkitError(
             "The fitted step has no independent patterns, as happens for a pure trend or pulse. "
             "Remove trends with detrend=, or use fewer EOFs: POP(n_pca=...)."
         )
     # Of each pair, keep the one whose phase grows with time, and let it stand for both.
-    shapes = np.linalg.inv(adjoints) * np.where(feedback.imag > 0, 2, 1)[:, None]
-    shapes[feedback.imag == 0] = shapes[feedback.imag == 0].real
-    order = np.argsort(-np.abs(feedback), kind="stable")
-    order = order[feedback.imag[order] >= 0]
-    return feedback[order], adjoints[:, order], shapes[order]
+    shapes = np.linalg.inv(adjoints) * np.where(eigenvalues.imag > 0, 2, 1)[:, None]
+    shapes[eigenvalues.imag == 0] = shapes[eigenvalues.imag == 0].real
+    order = np.argsort(-np.abs(eigenvalues), kind="stable")
+    order = order[eigenvalues.imag[order] >= 0]
+    return eigenvalues[order], adjoints[:, order], shapes[order]

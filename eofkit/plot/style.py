@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from eofkit.errors import EofkitError, unknown
-from eofkit.plot.scales import KINDS, check_colours
+from eofkit.plot.scales import KINDS, check_cmap, check_levels
 from eofkit.plot.views import check_projection
 
 
@@ -25,9 +25,9 @@ class Style:
     def __post_init__(self) -> None:
         check_projection(self.projection)
         for levels in _each(self.levels):
-            check_colours(levels, None)
+            check_levels(levels)
         for cmap in _each(self.cmap):
-            check_colours(None, cmap)
+            check_cmap(cmap)
         if self.scale is not None and self.scale not in list(KINDS):
             raise unknown("scale", self.scale, KINDS)
         if self.select is not None and not isinstance(self.select, Mapping):
@@ -38,6 +38,7 @@ class Style:
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], also: Sequence[str] = ()) -> Style:
+        """The style from keywords. `also` are the caller's other options, for the message."""
         names = [field.name for field in dataclasses.fields(cls)]
         for name in given:
             if name not in names:
@@ -56,7 +57,7 @@ class Style:
                 raise unknown("dimension", dim, dict.fromkeys(dims))
 
     def narrowed(self, variables: Collection[Hashable], dims: Collection[Hashable]) -> Style:
-        """For one of several fields in a figure: without what only the others can follow."""
+        """The style for one of several fields, without the options that name only the others."""
 
         def own(option: Any, names: Collection[Hashable]) -> Any:
             if not isinstance(option, Mapping):

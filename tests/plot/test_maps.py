@@ -12,7 +12,7 @@ from matplotlib.quiver import Quiver
 
 import eofkit
 from eofkit.plot import maps
-from eofkit.plot.sampling import Curvilinear, Rectilinear
+from eofkit.plot.rasterising import Curvilinear, Rectilinear
 from eofkit.plot.scales import make_scale
 from tests.helpers import grids
 from tests.helpers.drawn import bump, in_time, layout_faults, pixels, position, red_places

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from eofkit.checks import check_count, check_number
 from eofkit.errors import EofkitError
 from eofkit.linalg.filtered import Filters, filtered
 from eofkit.methods.base import DEFAULT_MODES, Factors, Problem
@@ -17,7 +18,7 @@ _SAMPLES_PER_EOF = 5
 
 
 def filtered_eofs(problem: Problem, filters: Filters, gain: float) -> Factors:
-    """The EOFs of the filtered anomalies, with a projector from those. `gain` bounds ‖filters‖."""
+    """The EOFs of the filtered anomalies, and their projector. `gain` bounds ‖filters‖."""
     matrix: Any = filtered(problem.anomalies, filters)
     if matrix.squares is None:
         matrix = dataclasses.replace(matrix, squares=matrix.column_squares())
@@ -44,13 +45,15 @@ def window_starts(runs: Sequence[slice], span: int) -> np.ndarray:
 
 
 def check_n_pca(method: Any) -> None:
+    """Refuse a method's `n_pca` unless it is a count, a share of the variance, or None."""
+    name = f"{type(method).__name__} n_pca"
     if isinstance(method.n_pca, float | np.floating):
-        method._check_number("n_pca", 0, 1, ends="()")
+        check_number(name, method.n_pca, 0, 1, ends="()")
     elif method.n_pca is not None:
-        method._check_number("n_pca", 1, whole=True)
+        check_count(name, method.n_pca, 1)
 
 
-def reduced(problem: Problem, method: Any, samples: int) -> Factors:
+def leading_eofs(problem: Problem, method: Any, samples: int) -> Factors:
     """The leading EOFs in which a model of `samples` lagged pairs is fitted: ``method.n_pca``."""
     asked = method.n_pca
     if asked is None:
@@ -67,7 +70,7 @@ def reduced(problem: Problem, method: Any, samples: int) -> Factors:
 
 
 def first_modes(factors: Factors, problem: Problem, method: Any, n_pca: int) -> Factors:
-    """As many of all the modes in `n_pca` EOFs as `n_modes` asks for."""
+    """The first of the modes found in `n_pca` EOFs, as many as `n_modes` asks for."""
     asked, reached = problem.n_modes, np.cumsum(factors.variances) / factors.total_variance
     if isinstance(asked, float):
         count = int(np.searchsorted(reached, asked)) + 1
