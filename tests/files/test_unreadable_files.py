@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 import pytest
 import xarray as xr
-from planted import assert_same_modes, field
 
 import eofkit
 from eofkit import EofkitError
 from eofkit.grid import read_errors
+from tests.helpers.planted import assert_same_modes, field
 
 OPENERS = {
     "eofkit": eofkit.open_dataset,

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
-from planted import assert_same_modes, field
 
 import eofkit
 from eofkit.grid import xarray_internals
+from tests.helpers.planted import assert_same_modes, field
 
 MODULES = {
     "xarray.conventions": "decode_cf_variables",
