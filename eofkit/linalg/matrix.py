@@ -337,8 +337,7 @@ def _pick(
     parts: Sequence[Index], size: int, wanted: np.ndarray | None
 ) -> tuple[Sequence[Index], list[tuple[int, Index]]]:
     """New parts, and for each the old part that it comes from and the positions within that."""
-    if wanted is not None and wanted.dtype == bool:
-        wanted = None if wanted.all() else np.flatnonzero(wanted)
+    wanted = None if wanted is None else np.arange(size)[wanted]  # numpy checks the index.
     if wanted is None or (len(wanted) == size and isinstance(as_index(wanted), slice)):
         return parts, [(i, slice(None)) for i in range(len(parts))]
     owner, within = np.empty((2, size), np.intp)

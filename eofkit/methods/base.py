@@ -266,7 +266,7 @@ class Problem:
             raise EofkitError(
                 f"n_modes={self.n_modes} is more than the rank of the data, which is "
                 f"{len(factors)} ({n:,} samples of {p:,} cells). Ask for at most {len(factors)} "
-                'modes, or for n_modes="all".'
+                "modes."
             )
         return factors
 

@@ -49,6 +49,8 @@ def reconstruct(fit: Fit, modes: Any, pcs: xr.DataArray | None, anomalies: bool)
 def _with_modes(pcs: Any) -> xr.DataArray:
     if not isinstance(pcs, xr.DataArray) or "mode" not in {*pcs.dims, *pcs.coords}:
         raise EofkitError('pcs must be a DataArray with a "mode" dimension, as project gives.')
+    if not pcs.size:
+        raise EofkitError(f"pcs is empty, with the sizes {dict(pcs.sizes)}. Check the selection.")
     if "mode" not in pcs.coords:
         return pcs.assign_coords(mode=np.arange(1, pcs.sizes["mode"] + 1))
     return pcs if "mode" in pcs.dims else pcs.expand_dims("mode")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-SAMPLES = "fit_samples"
+SAMPLES, SPECIAL_AXES = "fit_samples", ("cell", "sample", "time")
 
 # {key in the file: (field of a record, axes, long_name)}. "lag" is left out where there is none.
 ArrayTable = Mapping[str, tuple[str, str, str]]

@@ -23,7 +23,7 @@ from eofkit.model import members
 from eofkit.model.display import details
 from eofkit.model.fit import Fit, Scree
 from eofkit.model.labelling import named, per_mode
-from eofkit.model.storage.contents import SAMPLES, Contents, cells_key
+from eofkit.model.storage.contents import SAMPLES, SPECIAL_AXES, Contents, cells_key
 from eofkit.prepare.baseline import Baseline
 from eofkit.prepare.design import Design
 from eofkit.prepare.preparation import Preparation
@@ -205,7 +205,9 @@ def _of_preparation(preparation: Preparation) -> Contents:
         masks[cells_key(i)], unwrapped = field.mask, field.unwrapped
         own = {"longitude": unwrapped and unwrapped.name}
         contents.values["fields"].append(_values_of(field, FIELD_VALUES) | own)
-        axes = ("fit_axis", *field.geography.dims, f"fit_corner_{i}")
+        # ICON calls the dimension of its mesh "cell", which as an axis means the cells in use.
+        mesh = [f"fit_mesh_{i}" if dim in SPECIAL_AXES else dim for dim in field.geography.dims]
+        axes = ("fit_axis", *mesh, f"fit_corner_{i}")
         contents.add(
             f"fit_vertices_{i}", field.vertices, axes, "Latitude and longitude of a corner"
         )
