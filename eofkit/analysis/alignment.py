@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from eofkit.analysis.matching import best_pairs, cosines, phases
+from eofkit.analysis.matching import best_pairs, cosines
 from eofkit.errors import EofkitError, listed, unknown
 from eofkit.grid.matching import values_on
+from eofkit.linalg.small import phases
 from eofkit.model.fit import Fit, take
 from eofkit.prepare.known import series_at
 

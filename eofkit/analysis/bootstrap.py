@@ -18,8 +18,9 @@ import numpy as np
 from scipy import special
 
 from eofkit.analysis.dependence import Autocorrelation, Dependence
-from eofkit.analysis.matching import best_pairs, phases
+from eofkit.analysis.matching import best_pairs
 from eofkit.linalg.matrix import PER_ROW
+from eofkit.linalg.small import phases
 from eofkit.linalg.threads import serial_blas
 from eofkit.methods.base import Problem
 from eofkit.progress import Progress
@@ -60,7 +61,7 @@ class Plan(NamedTuple):
     rescaled: Sequence[slice] | None
 
 
-def small_space(problem: Problem, modes: int) -> np.ndarray:
+def leading_scores(problem: Problem, modes: int) -> np.ndarray:
     """The n×r leading scores, which replace the weighted field for its first `modes` modes."""
     leading = problem.leading(min(*problem.anomalies.shape, max(_SMALL_SPACE, 3 * modes)))
     return leading.pcs * np.sqrt(leading.variances)

@@ -18,9 +18,3 @@ def best_pairs(similarity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     columns, rows = linear_sum_assignment(similarity.T, maximize=True)
     return rows, columns
-
-
-def phases(values: np.ndarray) -> np.ndarray:
-    """Each value over its magnitude: a sign, or a unit complex number. It is 1 for 0."""
-    units = np.where(values == 0, 1, values)
-    return units / np.abs(units)

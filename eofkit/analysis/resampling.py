@@ -52,7 +52,7 @@ def bootstrap(
     )  # fmt: skip
     with training_problem(preparation, data, seed=seed) as problem:
         _require_same_order(fit, problem)
-        scores = blocks.small_space(problem, fit.ranks.max() + 1)
+        scores = blocks.leading_scores(problem, fit.ranks.max() + 1)
         found = blocks.bootstrap(problem, pcs, fit.factors.patterns.astype(float), scores, plan)
     variables: dict[Hashable, xr.DataArray] = {}
     for name, fitted, interval in (

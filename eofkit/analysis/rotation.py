@@ -8,31 +8,24 @@ from typing import Any
 import numpy as np
 
 from eofkit.analysis.alignment import known_patterns, weighted_patterns
-from eofkit.analysis.matching import cosines, phases
+from eofkit.analysis.matching import cosines
 from eofkit.analysis.orthomax import KINDS, rotation
 from eofkit.checks import check_choice, check_count, check_switch
 from eofkit.errors import EofkitError
+from eofkit.linalg.small import phases
 from eofkit.linalg.threads import serial_blas
 from eofkit.methods.base import Extra, Factors
 from eofkit.model.fit import Fit, as_fit, select
 from eofkit.model.sign import oriented, signed
 
 
-def rotate(
-    fit: Fit,
-    n_modes: int | None,
-    kind: str,
-    scaled: bool,
-    kaiser: bool,
-    weighted: bool,
-    power: float,
-    target: Any,
-) -> Fit:
-    """The rotated modes, as `Modes.rotate` describes them."""
+def rotate(fit: Fit, n_modes: int | None, kind: str, power: float, target: Any, **how: bool) -> Fit:
+    """The rotated modes, as `Modes.rotate` describes them. `how` holds its three switches."""
     if reason := fit.method.own_basis:
         raise EofkitError(f'Modes of method="{fit.method.name}" cannot be rotated: {reason}.')
     fit.require("rotate")
-    _check(fit, n_modes, kind, target, scaled=scaled, kaiser=kaiser, weighted=weighted)
+    _check(fit, n_modes, kind, target, how)
+    scaled, kaiser, weighted = how["scaled"], how["kaiser"], how["weighted"]
     fit = select(fit, fit.numbers[:n_modes])
     factors, preparation = fit.factors, fit.preparation
     with serial_blas():
@@ -84,7 +77,7 @@ def mixed(fit: Fit, mixing: np.ndarray, oblique: bool) -> Factors:
     )
 
 
-def _check(fit: Fit, n_modes: Any, kind: str, target: Any, **switches: Any) -> None:
+def _check(fit: Fit, n_modes: Any, kind: str, target: Any, switches: dict[str, bool]) -> None:
     check_choice("rotation", kind, (*KINDS, "procrustes"))
     if (kind == "procrustes") != (target is not None):
         raise EofkitError(

@@ -12,7 +12,7 @@ import dataclasses
 
 import numpy as np
 
-from eofkit.analysis.bootstrap import small_space
+from eofkit.analysis.bootstrap import leading_scores
 from eofkit.analysis.dependence import Dependence
 from eofkit.linalg.threads import serial_blas
 from eofkit.methods.base import Problem
@@ -39,7 +39,7 @@ def prediction_errors(
         for seen, hidden in halves:
             anomalies = problem.anomalies.select(columns=seen)
             half = dataclasses.replace(problem, anomalies=anomalies, weights=problem.weights[seen])
-            scores = small_space(half, most)
+            scores = leading_scores(half, most)
             masks = masks or _masks(time, scores[:, :most], folds)
             gains += _gains(scores, problem, hidden, most, masks)
             progress.advance()

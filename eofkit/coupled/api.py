@@ -32,7 +32,7 @@ Count = int | float | str | None
 
 _ARGUMENTS = ("n_modes", "n_pca", "lag", "sign", "method", "left_options", "right_options")
 _MOST_LAG = 10**6  # Beyond it, dates overflow.
-_TITLES = {(1, 1): "MCA", (0, 0): "CCA", (0, 1): "RDA"}
+_TITLES: dict[tuple[float, float], str] = {(1, 1): "MCA", (0, 0): "CCA", (0, 1): "RDA"}
 
 
 @takes_options
@@ -87,18 +87,9 @@ def cpcca(
     for value in alphas:
         check_number("alpha", value, 0, 1)
     check_count("lag", lag, -_MOST_LAG, _MOST_LAG)
-    return _fit(
-        [left, right],
-        _options_of([left, right], options, [left_options, right_options]),
-        _sides(method, alphas, n_pca),
-        _TITLES.get(tuple(alphas), "CPCCA"),  # type: ignore[arg-type]
-        int(lag),
-        sign,
-        options.get("stamps"),
-        n_modes=n_modes,
-        solver=solver,
-        seed=seed,
-    )
+    own, sides = [left_options, right_options], _sides(method, alphas, n_pca)
+    asked = {"n_modes": n_modes, "solver": solver, "seed": seed}
+    return _fit([left, right], options, own, sides, int(lag), sign, asked)
 
 
 def _case_of_cpcca(function: Function) -> Function:
@@ -166,10 +157,9 @@ def multi_cca(
     fields = [*(fields if isinstance(fields, list | tuple) else [fields]), *more]  # type: ignore[list-item]
     if len(fields) < 2:
         raise EofkitError("multi_cca needs two or more fields, as in multi_cca([sst, slp, rain]).")
-    parsed = _options_of(fields, options, _for_each("field_options", field_options, len(fields)))
-    sides = _sides(method, [0.0] * len(fields), n_pca)
+    own = _for_each("field_options", field_options, len(fields))
     asked = {"n_modes": n_modes, "solver": solver, "seed": seed}
-    return _fit(fields, parsed, sides, "CCA", 0, sign, options.get("stamps"), **asked)
+    return _fit(fields, options, own, _sides(method, [0.0] * len(fields), n_pca), 0, sign, asked)
 
 
 def _named(name: str, alpha: tuple[int, int], left: Data, right: Data, options: dict) -> Coupled:
@@ -180,14 +170,15 @@ def _named(name: str, alpha: tuple[int, int], left: Data, right: Data, options: 
 
 def _fit(
     fields: Sequence[Data],
-    options: Sequence[Options],
+    shared: dict[str, Any],
+    separate: Sequence[Any],
     sides: Sequence[Side],
-    title: str,
     lag: int,
     sign: Mapping[int, Any] | None,
-    stamps: str | None,
-    **asked: Any,
+    asked: dict[str, Any],
 ) -> Coupled:
+    """Each field is prepared with the `shared` options, and with its own `separate` ones."""
+    options, stamps = _options_of(fields, shared, separate), shared.get("stamps")
     asked["n_modes"] = checked_modes(asked["n_modes"], sides[0])
     check_solver(asked["solver"], asked["seed"])
     check_request(sign)
@@ -200,6 +191,7 @@ def _fit(
         evidence = tuple(
             evidence_of(coupling, i, times[i], field.anomalies) for i, field in enumerate(prepared)
         )
+    title = _TITLES.get((sides[0].alpha, sides[1].alpha), "CPCCA")
     title = f"Hilbert {title}" if isinstance(sides[0], HilbertSide) else title
     fits = tuple(
         as_fit(factors, own, side, title=title)

@@ -98,11 +98,11 @@ class Basis(NamedTuple):
             return self.anomalies.scaled(self.problem.weights)
         return as_matrix(self.scores * self.gains if whitened else self.scores)
 
-    def features(self, modes: int, count: int, stand_in: Operand | None = None) -> np.ndarray:
+    def features(self, modes: int, count: int, compact: Operand | None = None) -> np.ndarray:
         """The whitened PCs on which the leading `modes` are tested: `count`, of a whole field."""
         if self.leading is not None:
             return self.scores * self.gains
-        return _rough_scores(stand_in or self.matrix(whitened=True), max(count, 2 * modes))
+        return _rough_scores(compact or self.matrix(whitened=True), max(count, 2 * modes))
 
 
 def _rough_scores(matrix: Operand, count: int) -> np.ndarray:
@@ -140,7 +140,7 @@ def couple(
     _refuse_trivial(sides, freedom)
     count = first.n_modes or DEFAULT_MODES
     count = first.anomalies.shape[0] if isinstance(count, str) else count
-    stand_ins: Sequence[Operand | None] = [None] * len(bases)
+    compact_forms: Sequence[Operand | None] = [None] * len(bases)
     if len(bases) > 2:
         vectors, scores = _many([basis.scores * basis.gains for basis in bases], count)
         route, total = "direct", 0.0
@@ -149,7 +149,7 @@ def couple(
         noise = bases[0].noise, bases[1].noise
         found = cross_svd(x, y, count, solver=first.solver, seed=first.seed, noise=noise)
         vectors, scores, route, total = [*found.vectors], [*found.scores], found.route, found.total
-        stand_ins = found.stand_ins
+        compact_forms = found.compact_forms
     _require_count(vectors[0].shape[1], first.n_modes, sides)
 
     degrees = len(scores[0]) - 1
@@ -165,7 +165,7 @@ def couple(
     factors = [dataclasses.replace(own, details=details) for own, _ in finished]
     features = [
         basis.features(len(factors[0]), _KEPT_PCS, own)
-        for basis, own in zip(bases, stand_ins, strict=True)
+        for basis, own in zip(bases, compact_forms, strict=True)
     ]
     if len(bases) > 2:
         return Coupling(factors, sides, None, features)

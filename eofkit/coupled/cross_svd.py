@@ -43,7 +43,7 @@ class CrossSVD(NamedTuple):
     scores: Pair  # X P and Y Q
     total: float  # The sum of all squared singular values, kept or not.
     route: str
-    stand_ins: tuple[Operand, ...]  # Matrices with the same X Xᴴ and Y Yᴴ, often far narrower.
+    compact_forms: tuple[Operand, ...]  # Matrices with the same X Xᴴ and Y Yᴴ, often far narrower.
 
 
 def cross_svd(
@@ -71,7 +71,9 @@ def cross_svd(
         found, _ = _solve(x.in_double(), y.in_double(), count, solver, seed, errors)
     size = sizes[0] * sizes[1]
     scores = found.scores[0] * sizes[0], found.scores[1] * sizes[1]
-    x, y = (m.scaled(np.full(m.shape[1], s)) for m, s in zip(found.stand_ins, sizes, strict=True))
+    x, y = (
+        m.scaled(np.full(m.shape[1], s)) for m, s in zip(found.compact_forms, sizes, strict=True)
+    )
     return CrossSVD(
         found.values * size, found.vectors, scores, found.total * size**2, found.route, (x, y)
     )

@@ -14,11 +14,13 @@ from eofkit.model.labelling import mode_dim, per_mode, variance_units
 
 
 def pc_correlation(coupled: CoupledFit) -> xr.DataArray:
+    """The correlation of each mode's two PCs, or its mean over all pairs of fields."""
     pairs = _correlations(coupled)[:, *np.triu_indices(len(coupled.sides), 1)]
     return per_mode(coupled.left, pairs.mean(1), "pc_correlation", "Correlation of the PCs")
 
 
 def pairwise_correlation(coupled: CoupledFit) -> xr.DataArray:
+    """The correlation of each mode's PCs for every two fields, which count from 1."""
     numbers = np.arange(1, len(coupled.sides) + 1)
     coords = mode_dim(coupled.left) | {"field": numbers, "other_field": numbers}
     attrs = {"long_name": "Correlation of the PCs", "units": "1"}
@@ -26,6 +28,7 @@ def pairwise_correlation(coupled: CoupledFit) -> xr.DataArray:
 
 
 def singular_values(coupled: CoupledFit) -> xr.DataArray:
+    """The singular values of the weighted, whitened cross-covariance; for CCA, correlations."""
     link = coupled.require_pair("singular_values")
     if coupled.left.rotation:
         raise EofkitError("Rotated modes have no singular values. See squared_covariance.")
@@ -35,6 +38,7 @@ def singular_values(coupled: CoupledFit) -> xr.DataArray:
 
 
 def squared_covariance(coupled: CoupledFit) -> xr.DataArray:
+    """The sum of squares of the weighted cross-covariance that each mode holds on its own."""
     coupled.require_pair("squared_covariance")
     (left, right), units = coupled.sides, _units(coupled, [2, 2])
     values = pc_correlation(coupled).values ** 2 * left.factors.variances * right.factors.variances
@@ -42,12 +46,17 @@ def squared_covariance(coupled: CoupledFit) -> xr.DataArray:
 
 
 def total_squared_covariance(coupled: CoupledFit) -> xr.DataArray:
+    """The squared covariance of all modes, kept or not, of the fields as `n_pca` cut them."""
     total = coupled.require_pair("total_squared_covariance").total
     attrs = {"long_name": "Total squared covariance", "units": _units(coupled, [2, 2])}
     return xr.DataArray(total, name="total_squared_covariance", attrs=attrs)
 
 
 def squared_covariance_fraction(coupled: CoupledFit) -> xr.DataArray:
+    """The share of the squared covariance that goes if the mode is taken from both fields.
+
+    For MCA this is σ²/Σσ². The shares of other modes overlap, and need not add up to 1.
+    """
     link = coupled.require_pair(name := "squared_covariance_fraction")
     shared = pc_correlation(coupled).values * link.overlaps.diagonal().real
     values = np.clip((2 * shared - squared_covariance(coupled).values) / link.total, 0, 1)
@@ -55,6 +64,7 @@ def squared_covariance_fraction(coupled: CoupledFit) -> xr.DataArray:
 
 
 def redundancy(coupled: CoupledFit) -> xr.DataArray:
+    """The share of the right field's variance that each left PC explains."""
     coupled.require_pair("redundancy")
     left, right = coupled.sides
     weighted = right.factors.extras[HETEROGENEOUS].values * right.preparation.weights

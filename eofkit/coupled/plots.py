@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.figure import Figure
 
 from eofkit.coupled.fit import CoupledFit
 from eofkit.coupled.members import pc_correlation, squared_covariance_fraction
@@ -25,9 +26,6 @@ from eofkit.plot.pictures import arranged, pictures
 from eofkit.plot.series import scatter_panel, scree_panel, series_panel
 from eofkit.plot.sheet import Panel, compose, in_rows, overview
 from eofkit.plot.style import Style
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class CoupledPlots:

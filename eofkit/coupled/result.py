@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 import xarray as xr
 
 from eofkit.coupled import members, storage
@@ -21,7 +22,7 @@ from eofkit.coupled.summary import summarise
 from eofkit.model.display import Summary
 from eofkit.model.fit import select
 from eofkit.model.labelling import Maps
-from eofkit.model.result import Result
+from eofkit.model.result import Result, member
 from eofkit.model.sign import flip_signs
 from eofkit.model.storage.contents import Contents
 from eofkit.model.tables import to_dataframe
@@ -29,8 +30,6 @@ from eofkit.modes.result import Modes
 from eofkit.prepare.applying import FITTED
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from eofkit.coupled.plots import CoupledPlots
 
 
@@ -42,6 +41,14 @@ class Coupled(Result):
     """
 
     _fit: CoupledFit
+
+    pc_correlation = member(members.pc_correlation)
+    pairwise_correlation = member(members.pairwise_correlation)
+    singular_values = member(members.singular_values)
+    squared_covariance = member(members.squared_covariance)
+    total_squared_covariance = member(members.total_squared_covariance)
+    squared_covariance_fraction = member(members.squared_covariance_fraction)
+    redundancy = member(members.redundancy)
 
     def __len__(self) -> int:
         return len(self._fit.left)
@@ -57,11 +64,6 @@ class Coupled(Result):
         return self._fit.lag
 
     @property
-    def n_modes(self) -> int:
-        """The number of modes."""
-        return len(self)
-
-    @property
     def left(self) -> Modes:
         """The modes of the first field."""
         return self.fields[0]
@@ -70,44 +72,6 @@ class Coupled(Result):
     def right(self) -> Modes:
         """The modes of the second field."""
         return self.fields[1]
-
-    @property
-    def pc_correlation(self) -> xr.DataArray:
-        """The correlation of each mode's two PCs, or its mean over all pairs of fields."""
-        return members.pc_correlation(self._fit)
-
-    @property
-    def pairwise_correlation(self) -> xr.DataArray:
-        """The correlation of each mode's PCs for every two fields, which count from 1."""
-        return members.pairwise_correlation(self._fit)
-
-    @property
-    def singular_values(self) -> xr.DataArray:
-        """The singular values of the weighted, whitened cross-covariance; for CCA, correlations."""
-        return members.singular_values(self._fit)
-
-    @property
-    def squared_covariance(self) -> xr.DataArray:
-        """The sum of squares of the weighted cross-covariance that each mode holds on its own."""
-        return members.squared_covariance(self._fit)
-
-    @property
-    def total_squared_covariance(self) -> xr.DataArray:
-        """The squared covariance of all modes, kept or not, of the fields as `n_pca` cut them."""
-        return members.total_squared_covariance(self._fit)
-
-    @property
-    def squared_covariance_fraction(self) -> xr.DataArray:
-        """The share of the squared covariance that goes if the mode is taken from both fields.
-
-        For MCA this is σ²/Σσ². The shares of other modes overlap, and need not add up to 1.
-        """
-        return members.squared_covariance_fraction(self._fit)
-
-    @property
-    def redundancy(self) -> xr.DataArray:
-        """The share of the right field's variance that each left PC explains."""
-        return members.redundancy(self._fit)
 
     @property
     def plot(self) -> CoupledPlots:

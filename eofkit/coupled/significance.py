@@ -17,13 +17,7 @@ from eofkit.analysis.regression_maps import with_tests
 from eofkit.analysis.timeline import dependence
 from eofkit.checks import check_count, check_probability, check_seed
 from eofkit.coupled import pairing, stepwise
-from eofkit.coupled.cpcca import (
-    HETEROGENEOUS,
-    TESTED_PCS,
-    Basis,
-    Coupling,
-    partner_of,
-)
+from eofkit.coupled.cpcca import HETEROGENEOUS, TESTED_PCS, Basis, Coupling, partner_of
 from eofkit.coupled.fit import CoupledFit, Evidence
 from eofkit.coupled.members import singular_values
 from eofkit.coupled.sides import Side
@@ -157,7 +151,7 @@ def significance(
             fitted = len(cast(np.ndarray, side.factors.mixing))
             features.append(Basis.of(problem, cast(Side, side.method)).features(fitted, TESTED_PCS))
     test = _test(coupled, features, int(at.max()) + 1, block)
-    observed, chance = test.observed(), test.chance(n_resamples, seed)
+    observed, chance = test.observed(), test.null_values(n_resamples, seed)
     p_values = stepwise.p_values(observed, chance)[at]
     threshold, label = inference.thresholds(chance, level), partial(per_mode, coupled.left)
     units = "1" if coupled.link is None else singular_values(coupled).attrs["units"]

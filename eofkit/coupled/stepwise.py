@@ -60,7 +60,9 @@ class Test:
         products = self._products([*zip(self.series, self.loadings, strict=True)])
         return np.array([self._leading(products, mode) for mode in range(self.modes)])
 
-    def chance(self, count: int, seed: int | None, least: np.ndarray | None = None) -> np.ndarray:
+    def null_values(
+        self, count: int, seed: int | None, least: np.ndarray | None = None
+    ) -> np.ndarray:
         """The count×modes singular values of surrogates: the null distribution of `observed`.
 
         Given the observed values of some leading modes as `least`, only what their p-values need is
@@ -100,7 +102,7 @@ class Test:
         The tail is fitted to the squares of the largest fifth, whose true tail is no heavier.
         """
         observed = self.observed()[:modes]
-        chance = self.chance(count, 0, observed)
+        chance = self.null_values(count, 0, observed)
         largest = np.sort(chance, 0)[-1 - count // 5 :] ** 2
         with np.errstate(divide="ignore", invalid="ignore"):
             beyond = (observed**2 - largest[-1]) / (largest[1:] - largest[0]).mean(0)

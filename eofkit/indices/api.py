@@ -9,7 +9,6 @@ import numpy as np
 import xarray as xr
 
 from eofkit import api
-from eofkit.analysis.matching import phases
 from eofkit.analysis.spectrum import north
 from eofkit.api import FIT_ARGUMENTS
 from eofkit.checks import check_count
@@ -19,6 +18,7 @@ from eofkit.grid.geography import describe_point
 from eofkit.grid.interpretation import Input
 from eofkit.grid.region import Range, describe_extent, eastward_span
 from eofkit.indices.definitions import CIRCLE, INDICES, Index
+from eofkit.linalg.small import phases
 from eofkit.model.fit import Fit, select
 from eofkit.model.sign import signed
 from eofkit.modes.result import Modes

@@ -35,7 +35,7 @@ class Filters(Protocol):
     def transposed(self, block: np.ndarray) -> np.ndarray:
         """The series Aₗᵀ · block, without conjugation."""
 
-    def around(self, gram: np.ndarray) -> np.ndarray:
+    def filtered_gram(self, gram: np.ndarray) -> np.ndarray:
         """The Gram matrix of the filtered series, Σ Aₗ · gram · Aₗᴴ."""
 
     def column_squares(self, matrix: Matrix) -> np.ndarray:
@@ -121,10 +121,10 @@ class Filtered:
         if self.gram_side == 1:
             return self.gram_product(np.eye(self.shape[1]))
         if self.base.gram_side == 0:
-            return self.filters.around(self.base.gram())
+            return self.filters.filtered_gram(self.base.gram())
         # X is cut along time because it is tall, so it is smaller than its n×n Gram matrix.
         values = self.base.in_double().to_numpy("The direct solver")
-        return self.filters.around(values @ values.conj().T)
+        return self.filters.filtered_gram(values @ values.conj().T)
 
     def _base_product(self, product: Product, blocks: np.ndarray) -> np.ndarray:
         """One product with X for all filters. A real X takes complex columns as real pairs."""

@@ -31,3 +31,9 @@ def unpack_symmetric(triangles: np.ndarray) -> np.ndarray:
     places, upper = np.empty((size, size), int), np.triu_indices(size)
     places[upper] = places.T[upper] = np.arange(triangles.shape[1])
     return triangles.take(places, 1)
+
+
+def phases(values: np.ndarray) -> np.ndarray:
+    """The signs of real values, or the unit phases of complex ones. That of 0 is 1."""
+    units = np.where(values == 0, 1, values)
+    return units / np.abs(units)

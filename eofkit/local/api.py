@@ -124,8 +124,7 @@ def gwpca(
         "lon": options.lon and list(options.lon),
         "weighting": fields[0].weighting,
     }
-    arrays = _labelled(table, used, found, scores, unit)
-    arrays["bandwidth"] = _on_grid(table, used, widths, {}, "bandwidth", "Bandwidth", units)
+    arrays = _labelled(table, used, found, scores, unit, (widths, {}, "Bandwidth", units))
     return LocalModes(arrays, used_options, tuple(notes))
 
 
@@ -304,23 +303,15 @@ def _thin_notes(
     return [note]
 
 
-def _on_grid(
+def _labelled(
     table: _Table,
     used: np.ndarray,
-    values: np.ndarray,
-    before: dict[Hashable, Any],
-    name: str,
-    long_name: str,
-    units: str,
-) -> xr.DataArray:
-    """`values`, whose first axis is the places in use, with those as its last dimensions."""
-    full = spread(np.moveaxis(values, 0, -1), used.reshape(table.grid.shape))
-    return labelled(full, table.grid, before, {}, name, {"long_name": long_name, "units": units})
-
-
-def _labelled(
-    table: _Table, used: np.ndarray, found: LocalFactors, scores: np.ndarray, unit: str
+    found: LocalFactors,
+    scores: np.ndarray,
+    unit: str,
+    width: tuple,
 ) -> dict[str, xr.DataArray]:
+    """The members of the result, from arrays whose first axis is the places in use."""
     count, times = found.values.shape[1], table.samples.mask
     mode: dict[Hashable, Any] = {
         "mode": xr.Variable("mode", np.arange(1, count + 1), {"long_name": "Mode number"})
@@ -334,10 +325,12 @@ def _labelled(
         "eigenvalues": (found.values, mode, "Local eigenvalue", squared),
         "total_variance": (found.totals, {}, "Local variance", squared),
         "scores": (scores, dict.fromkeys(times.dims) | mode, "Local score", unit),
+        "bandwidth": width,
     }
-    arrays = {
-        name: _on_grid(table, used, values, before, name, long_name, units)
-        for name, (values, before, long_name, units) in parts.items()
-    }
+    arrays, grid = {}, table.grid
+    for name, (values, before, long_name, units) in parts.items():
+        full = spread(np.moveaxis(values, 0, -1), used.reshape(grid.shape))
+        attrs = {"long_name": long_name, "units": units}
+        arrays[name] = labelled(full, grid, before, {}, name, attrs)
     along = {key: coord for key, coord in coordinates(times).items() if coord.ndim}
     return arrays | {"scores": arrays["scores"].assign_coords(along)}

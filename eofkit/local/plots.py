@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.figure import Figure
 
-from eofkit.modes.plot_arguments import (
-    chosen_modes,
-    page_options,
-)
+from eofkit.modes.plot_arguments import chosen_modes, page_options
 from eofkit.plot.pictures import arranged, pictures
 from eofkit.plot.sheet import Panel, compose
 from eofkit.plot.style import Style
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class LocalPlots:

@@ -34,11 +34,6 @@ class LocalModes(Result):
         return self._arrays["eigenvalues"].sizes["mode"]
 
     @property
-    def n_modes(self) -> int:
-        """The number of modes."""
-        return len(self)
-
-    @property
     def variables(self) -> tuple[str, ...]:
         """The labels along the dimension ``variable``."""
         return tuple(self._arrays["eigenvectors"]["variable"].values.tolist())

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from eofkit import checks
 from eofkit.errors import EofkitError
 from eofkit.linalg.matrix import Matrix
 from eofkit.linalg.svd import truncated_svd
@@ -271,6 +270,15 @@ class Problem:
         return factors
 
 
+def option(default: Any, check: Callable[..., None], *limits: Any, **how: Any) -> Any:
+    """A method's option, which ``check(name, value, *limits, **how)`` refuses if it is bad.
+
+    One whose default is None may also be None.
+    """
+    metadata = {"check": lambda name, value: check(name, value, *limits, **how)}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
 @dataclasses.dataclass(frozen=True)
 class Method:
     """The base of all methods. A subclass's fields are its options, and are saved with results.
@@ -320,19 +328,11 @@ class Method:
     tests: ClassVar[tuple[str, ...]] = ()
     own_basis: ClassVar[str] = ""
 
-    def _check_number(self, option: str, *span: float, **how: Any) -> None:
-        checks.check_number(f"{type(self).__name__} {option}", getattr(self, option), *span, **how)
-
-    def _check_choice(self, option: str, choices: Collection[str | None]) -> None:
-        checks.check_choice(f"{type(self).__name__} {option}", getattr(self, option), choices)
-
-    def _check_switch(self, option: str) -> None:
-        checks.check_switch(f"{type(self).__name__} {option}", getattr(self, option))
-
-    def _check_stopping(self) -> None:
-        """Check the options that every iterative method has."""
-        self._check_number("max_iter", 1, whole=True)
-        self._check_number("tol", 0, ends="()")
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value, check = getattr(self, field.name), field.metadata.get("check")
+            if check and not (value is None and field.default is None):
+                check(f"{type(self).__name__} {field.name}", value)
 
     def fit(self, problem: Problem) -> Factors:
         """Find the modes."""

@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 
+from eofkit.checks import check_choice, check_number
 from eofkit.errors import EofkitError
 from eofkit.linalg.matrix import PER_ROW, Matrix
-from eofkit.methods.base import Factors, Method, Problem
+from eofkit.methods.base import Factors, Method, Problem, option
 from eofkit.methods.shared.domain import require_within
 from eofkit.methods.shared.family import SINGLE_LIMIT, Cells, Family
 
@@ -31,11 +32,7 @@ class Gaussian(Method):
 class _Discrete(Family):
     """A family with values, such as 0, whose own link is infinite. Its modes need a prior."""
 
-    prior: float = 1.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_number("prior", 0, ends="()")
+    prior: float = option(1.0, check_number, 0, ends="()")
 
     def _prior_weight(self, cells: Cells, n: int, areas: np.ndarray) -> float:
         # Values that scatter less than the family's own, as fractions do, need less of a prior.
@@ -155,13 +152,9 @@ class Gamma(Family):
         of the modes alone may give no positive mean.
     """
 
-    link: str = "log"
+    link: str = option("log", check_choice, ("log", "inverse"))
 
     name = "gamma"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_choice("link", ("log", "inverse"))
 
     def _checked(self, values: Matrix) -> Matrix:
         wanted = 'amounts above 0 (for amounts with zeros, try method="nmf")'

@@ -14,12 +14,13 @@ from functools import partial
 
 import numpy as np
 
+from eofkit.checks import check_count
 from eofkit.errors import EofkitError
 from eofkit.linalg.engines import Threads
 from eofkit.linalg.filtered import Filtered
 from eofkit.linalg.matrix import PER_COLUMN, Matrix
 from eofkit.linalg.tiles import Tile, as_index, length, panel_width, spans
-from eofkit.methods.base import Factors, Method, Problem
+from eofkit.methods.base import Factors, Method, Problem, option
 from eofkit.methods.shared.timeseries import filtered_eofs, window_starts
 from eofkit.settings import require_memory
 
@@ -41,18 +42,14 @@ class Extended(Method):
         The time steps between them.
     """
 
-    lags: int = 12
-    step: int = 1
+    lags: int = option(12, check_count, 1)
+    step: int = option(1, check_count, 1)
 
     name = "extended"
     labels = ("EEOF", "PC")
     tests = ("north", "elbow")
     linear = False
     takes_complex = True
-
-    def __post_init__(self) -> None:
-        self._check_number("lags", 1, whole=True)
-        self._check_number("step", 1, whole=True)
 
     def fit(self, problem: Problem) -> Factors:
         p, lags = problem.anomalies.shape[1], self.lags
@@ -160,7 +157,7 @@ class Windows:
             series[shift, lag][self._within] = block
         return series
 
-    def around(self, gram: np.ndarray) -> np.ndarray:
+    def filtered_gram(self, gram: np.ndarray) -> np.ndarray:
         total = gram[self._shifts[0], self._shifts[0]].copy()
         for shift in self._shifts[1:]:
             total += gram[shift, shift]

@@ -12,9 +12,10 @@ import dataclasses
 
 import numpy as np
 
+from eofkit.checks import check_choice, check_count, check_number
 from eofkit.errors import EofkitError
 from eofkit.linalg.matrix import Matrix
-from eofkit.methods.base import Extra, Factors, Method, Problem
+from eofkit.methods.base import Extra, Factors, Method, Problem, option
 from eofkit.methods.shared.lowrank import Iteration, as_factors
 
 # The share of a cell's variance that stays noise, where the likelihood would take it to 0.
@@ -38,17 +39,13 @@ class Factor(Method):
         The fit ends when a step gains less than `tol` in log likelihood for each value.
     """
 
-    noise: str = "cell"
-    max_iter: int = 20_000
-    tol: float = 1e-7
+    noise: str = option("cell", check_choice, ("cell", "uniform"))
+    max_iter: int = option(20_000, check_count, 1)
+    tol: float = option(1e-7, check_number, 0, ends="()")
 
     name = "factor"
     labels = ("Factor", "Scores of factor")
     nested = False
-
-    def __post_init__(self) -> None:
-        self._check_choice("noise", ("cell", "uniform"))
-        self._check_stopping()
 
     def fit(self, problem: Problem) -> Factors:
         n = problem.anomalies.shape[0]

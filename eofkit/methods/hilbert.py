@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from eofkit.checks import check_choice, check_number
 from eofkit.errors import EofkitError
 from eofkit.linalg.matrix import Matrix
 from eofkit.linalg.sources import as_matrix
 from eofkit.linalg.threads import serial_blas
 from eofkit.linalg.tiles import length, spans
-from eofkit.methods.base import Factors, Method, Problem
+from eofkit.methods.base import Factors, Method, Problem, option
 from eofkit.methods.shared.timeseries import filtered_eofs, project_from_state
 
 DECAY = 2.0
@@ -43,17 +44,13 @@ class Hilbert(Method):
         memory makes false modes of the first and last maps.
     """
 
-    padding: str | None = "exp"
-    decay: float = DECAY
+    padding: str | None = option("exp", check_choice, ("exp", None))
+    decay: float = option(DECAY, check_number, 0, ends="()")
 
     name = "hilbert"
     labels = ("Hilbert EOF", "PC")
     tests = ("north", "elbow")
     linear = False
-
-    def __post_init__(self) -> None:
-        self._check_choice("padding", ("exp", None))
-        self._check_number("decay", 0, ends="()")
 
     def fit(self, problem: Problem) -> Factors:
         analytic = Analytic(problem.runs(_PURPOSE), self.padding, self.decay)
@@ -174,7 +171,7 @@ class Analytic:
     def transposed(self, block: np.ndarray) -> np.ndarray:
         return (block + 1j * self._turned(block, transposed=True))[:, None]
 
-    def around(self, gram: np.ndarray) -> np.ndarray:
+    def filtered_gram(self, gram: np.ndarray) -> np.ndarray:
         """G + HGHᵀ + i(HG − GHᵀ), for a real G."""
         turned = self._turned(gram)
         out = np.empty(gram.shape, complex)

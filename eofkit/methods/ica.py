@@ -16,9 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eofkit.checks import check_choice, check_count, check_number
 from eofkit.errors import EofkitError
 from eofkit.linalg.small import nearest_orthonormal
-from eofkit.methods.base import Extra, Factors, Method, Problem
+from eofkit.methods.base import Extra, Factors, Method, Problem, option
 from eofkit.methods.shared import lowrank
 
 Derivatives = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -79,20 +80,15 @@ class ICA(Method):
         The most steps from each start, and the relative size of the gradient at which to stop.
     """
 
-    contrast: str = "logcosh"
-    n_starts: int = 3
-    max_iter: int = 2000
-    tol: float = 1e-4
+    contrast: str = option("logcosh", check_choice, _CONTRASTS)
+    n_starts: int = option(3, check_count, 1)
+    max_iter: int = option(2000, check_count, 1)
+    tol: float = option(1e-4, check_number, 0, ends="()")
 
     name = "ica"
     labels = ("Pattern", "IC")
     own_basis = "the components are already rotated to be independent"
     nested = False
-
-    def __post_init__(self) -> None:
-        self._check_choice("contrast", tuple(_CONTRASTS))
-        self._check_number("n_starts", 1, whole=True)
-        self._check_stopping()
 
     def fit(self, problem: Problem) -> Factors:
         leading = problem.eofs()

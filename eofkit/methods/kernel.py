@@ -11,11 +11,12 @@ import dataclasses
 
 import numpy as np
 
+from eofkit.checks import check_choice, check_count, check_number
 from eofkit.errors import EofkitError
 from eofkit.linalg.matrix import PER_ROW, Matrix
 from eofkit.linalg.threads import serial_blas
 from eofkit.linalg.tiles import column_squares, spans
-from eofkit.methods.base import Extra, Factors, Method, Problem
+from eofkit.methods.base import Extra, Factors, Method, Problem, option
 from eofkit.methods.shared import lowrank
 from eofkit.settings import fits_in_memory, in_bytes, require_memory
 
@@ -39,21 +40,14 @@ class Kernel(Method):
         The degree and the constant term of the polynomial kernel.
     """
 
-    kernel: str = "rbf"
-    gamma: float | None = None
-    degree: int = 3
-    coef0: float = 1.0
+    kernel: str = option("rbf", check_choice, ("rbf", "poly", "linear"))
+    gamma: float | None = option(None, check_number, 0, ends="()")
+    degree: int = option(3, check_count, 1)
+    coef0: float = option(1.0, check_number, 0)
 
     name = "kernel"
     tests = ("elbow",)
     own_basis = "their maps are regressions, not patterns that make up the field"
-
-    def __post_init__(self) -> None:
-        self._check_choice("kernel", ("rbf", "poly", "linear"))
-        if self.gamma is not None:
-            self._check_number("gamma", 0, ends="()")
-        self._check_number("degree", 1, whole=True)
-        self._check_number("coef0", 0)
 
     @property
     def linear(self) -> bool:  # type: ignore[override]

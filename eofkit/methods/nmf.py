@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eofkit.checks import check_count, check_number
 from eofkit.errors import EofkitError
 from eofkit.linalg.matrix import Matrix
-from eofkit.methods.base import Extra, Factors, Method, Problem
+from eofkit.methods.base import Extra, Factors, Method, Problem, option
 from eofkit.methods.shared.domain import require_within
 from eofkit.methods.shared.lowrank import Iteration, as_factors
 
@@ -36,8 +37,8 @@ class NMF(Method):
         The fit ends when steps lower the squared error by less than the share `tol` each.
     """
 
-    max_iter: int = 20_000
-    tol: float = 5e-7
+    max_iter: int = option(20_000, check_count, 1)
+    tol: float = option(5e-7, check_number, 0, ends="()")
 
     name = "nmf"
     labels = ("Part", "Weight of part")
@@ -46,9 +47,6 @@ class NMF(Method):
     raw_values = True
     flips = False
     linear = False
-
-    def __post_init__(self) -> None:
-        self._check_stopping()
 
     def fit(self, problem: Problem) -> Factors:
         values, weights = problem.anomalies, problem.weights

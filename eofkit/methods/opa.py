@@ -10,9 +10,10 @@ import math
 
 import numpy as np
 
+from eofkit.checks import check_count
 from eofkit.errors import EofkitError
 from eofkit.linalg.tiles import length
-from eofkit.methods.base import Extra, Factors, Method, Problem
+from eofkit.methods.base import Extra, Factors, Method, Problem, option
 from eofkit.methods.shared.timeseries import check_n_pca, first_modes, leading_eofs, window_starts
 
 
@@ -32,17 +33,12 @@ class OPA(Method):
         default is 20, or one for every five times if that is fewer.
     """
 
-    max_lag: int | None = None
-    n_pca: int | float | None = None
+    max_lag: int | None = option(None, check_count, 1)
+    n_pca: int | float | None = option(None, check_n_pca)
 
     name = "opa"
     labels = ("OPP", "Series")
     own_basis = "it would mix patterns of different persistence"
-
-    def __post_init__(self) -> None:
-        if self.max_lag is not None:
-            self._check_number("max_lag", 1, whole=True)
-        check_n_pca(self)
 
     def fit(self, problem: Problem) -> Factors:
         runs = problem.runs('method="opa"')

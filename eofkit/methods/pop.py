@@ -11,7 +11,7 @@ import dataclasses
 import numpy as np
 
 from eofkit.errors import EofkitError
-from eofkit.methods.base import Extra, Factors, Method, Problem
+from eofkit.methods.base import Extra, Factors, Method, Problem, option
 from eofkit.methods.shared import timeseries
 from eofkit.methods.shared.lowrank import shared_variances
 
@@ -30,15 +30,12 @@ class POP(Method):
         hold. The default is 20, or one for every five times if that is fewer.
     """
 
-    n_pca: int | float | None = None
+    n_pca: int | float | None = option(None, timeseries.check_n_pca)
 
     name = "pop"
     labels = ("POP", "Coefficient")
     own_basis = "it would mix oscillations of different periods"
     linear = False
-
-    def __post_init__(self) -> None:
-        timeseries.check_n_pca(self)
 
     def fit(self, problem: Problem) -> Factors:
         starts = timeseries.window_starts(problem.runs('method="pop"'), 1)

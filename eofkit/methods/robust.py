@@ -15,9 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eofkit.checks import check_choice, check_count, check_number, check_switch
 from eofkit.errors import EofkitError, warn
 from eofkit.linalg.matrix import PER_ROW, Matrix
-from eofkit.methods.base import Extra, Factors, Method, Problem
+from eofkit.methods.base import Extra, Factors, Method, Problem, option
 from eofkit.methods.shared import lowrank
 from eofkit.methods.shared.reweighting import HUBER, Loss, column_step, less_product, row_step
 from eofkit.methods.shared.tails import cell_scales
@@ -61,22 +62,16 @@ class Robust(Method):
         The most steps, and the relative fall of the loss in one step at which to stop.
     """
 
-    loss: str = "huber"
-    threshold: float = 4.0
-    reject: bool = True
-    max_iter: int = 500
-    tol: float = 3e-5
+    loss: str = option("huber", check_choice, _CORNERS)
+    threshold: float = option(4.0, check_number, 2)
+    reject: bool = option(True, check_switch)
+    max_iter: int = option(500, check_count, 1)
+    tol: float = option(3e-5, check_number, 0, ends="()")
 
     name = "robust"
     labels = ("Robust EOF", "PC")
     nested = False
     linear = False
-
-    def __post_init__(self) -> None:
-        self._check_choice("loss", tuple(_CORNERS))
-        self._check_number("threshold", 2)
-        self._check_switch("reject")
-        self._check_stopping()
 
     def fit(self, problem: Problem) -> Factors:
         matrix, (n, p) = problem.anomalies, problem.anomalies.shape

@@ -14,10 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eofkit.checks import check_count, check_number
 from eofkit.errors import EofkitError
 from eofkit.linalg.matrix import PER_ROW, Matrix
 from eofkit.linalg.svd import truncated_svd
-from eofkit.methods.base import Extra, Factors, Method, Problem
+from eofkit.methods.base import Extra, Factors, Method, Problem, option
 from eofkit.methods.shared import lowrank
 from eofkit.methods.shared.reweighting import less_product
 from eofkit.methods.shared.tails import are_maps_skewed, tail_scale
@@ -50,17 +51,13 @@ class RobustCovariance(Method):
         The most steps, those that find the median included.
     """
 
-    threshold: float = 6.0
-    max_iter: int = 200
+    threshold: float = option(6.0, check_number, 1)
+    max_iter: int = option(200, check_count, 1)
 
     name = "robust_covariance"
     labels = ("Robust EOF", "PC")
     tests = ("elbow",)
     nested = False
-
-    def __post_init__(self) -> None:
-        self._check_number("threshold", 1)
-        self._check_number("max_iter", 1, whole=True)
 
     def fit(self, problem: Problem) -> Factors:
         n = problem.anomalies.shape[0]

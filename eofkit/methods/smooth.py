@@ -15,9 +15,10 @@ import math
 import numpy as np
 from scipy import sparse
 
+from eofkit.checks import check_count, check_number
 from eofkit.errors import EofkitError
 from eofkit.linalg.svd import truncated_svd
-from eofkit.methods.base import Factors, Method, Problem
+from eofkit.methods.base import Factors, Method, Problem, option
 from eofkit.methods.shared import lowrank
 from eofkit.progress import Progress
 from eofkit.settings import require_memory
@@ -39,18 +40,13 @@ class Smooth(Method):
         The most steps, and the relative residual of the eigenvectors at which to stop.
     """
 
-    length: float | None = None
-    max_iter: int = 300
-    tol: float = 1e-4
+    length: float | None = option(None, check_number, 0, _LONGEST)
+    max_iter: int = option(300, check_count, 1)
+    tol: float = option(1e-4, check_number, 0, ends="()")
 
     name = "smooth"
     labels = ("Smooth EOF", "PC")
     nested = False
-
-    def __post_init__(self) -> None:
-        if self.length is not None:
-            self._check_number("length", 0, _LONGEST)
-        self._check_stopping()
 
     def fit(self, problem: Problem) -> Factors:
         (n, p), anomalies = problem.anomalies.shape, problem.anomalies

@@ -20,10 +20,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eofkit.checks import check_count, check_number, check_switch
 from eofkit.errors import EofkitError
 from eofkit.linalg.matrix import Matrix
 from eofkit.linalg.small import nearest_orthonormal
-from eofkit.methods.base import Extra, Factors, Method, Problem
+from eofkit.methods.base import Extra, Factors, Method, Problem, option
 from eofkit.methods.shared import lowrank
 from eofkit.settings import require_memory
 
@@ -61,23 +62,16 @@ class Sparse(Method):
         The most steps, and the relative size of the gradient at which to stop.
     """
 
-    sparsity: float = 0.15
-    ridge: float | None = None
-    per_mode: bool = True
-    max_iter: int = 10_000
-    tol: float = 3e-4
+    sparsity: float = option(0.15, check_number, 0, 1, ends="[)")
+    ridge: float | None = option(None, check_number, 0)
+    per_mode: bool = option(True, check_switch)
+    max_iter: int = option(10_000, check_count, 1)
+    tol: float = option(3e-4, check_number, 0, ends="()")
 
     name = "sparse"
     labels = ("Sparse EOF", "PC")
     own_basis = "it would fill in the zeros of the sparse patterns"
     nested = False
-
-    def __post_init__(self) -> None:
-        self._check_number("sparsity", 0, 1, ends="[)")
-        if self.ridge is not None:
-            self._check_number("ridge", 0)
-        self._check_switch("per_mode")
-        self._check_stopping()
 
     def fit(self, problem: Problem) -> Factors:
         n, p = problem.anomalies.shape

@@ -14,10 +14,12 @@ from eofkit.model.labelling import Maps, as_maps, as_pcs, mode_dim, named, per_m
 
 
 def pcs(fit: Fit) -> xr.DataArray:
+    """The principal components, of unit variance; NaN at wholly missing times."""
     return as_pcs(fit, fit.pcs, fit.preparation.samples)
 
 
 def scores(fit: Fit) -> xr.DataArray:
+    """U·S: the PCs times the square roots of the eigenvalues."""
     fit.require("scores")
     series = as_pcs(fit, fit.pcs * np.sqrt(fit.factors.variances), fit.preparation.samples)
     series.name, series.attrs = "scores", {"long_name": "Score", "units": variance_units(fit, True)}
@@ -25,12 +27,14 @@ def scores(fit: Fit) -> xr.DataArray:
 
 
 def eofs(fit: Fit) -> Maps:
+    """The patterns, in data units per standard deviation of the PC, with no weights in them."""
     fit.require("eofs")
     units = "1" if fit.method.link_scale else "{}"
     return as_maps(fit, fit.factors.patterns, "eofs", "EOF of {}", units)
 
 
 def eigenvectors(fit: Fit) -> Maps:
+    """V: the weighted patterns, of unit length."""
     fit.require("eigenvectors")
     weighted = np.multiply(fit.factors.patterns, fit.preparation.weights, order="C")
     sizes = np.linalg.norm(weighted.reshape(len(fit), -1), axis=1)
@@ -39,6 +43,7 @@ def eigenvectors(fit: Fit) -> Maps:
 
 
 def correlations(fit: Fit) -> Maps:
+    """The correlation of each cell with each PC (the loadings); NaN at constant cells."""
     fit.require("correlations")
     factors, deviations = fit.factors, fit.preparation.deviations
     if factors.deviations is not None:
@@ -49,28 +54,38 @@ def correlations(fit: Fit) -> Maps:
     return as_maps(fit, values, "correlations", "Correlation of {} with the PC", "1")
 
 
+def areas(fit: Fit) -> Maps:
+    """The cell areas a, which sum to 1 over each field (or are all 1 for ``weights=None``)."""
+    return fit.preparation.space.label(fit.preparation.areas, {}, "areas", "Area share", "1")
+
+
 def eigenvalues(fit: Fit) -> xr.DataArray:
+    """The area-mean variance of each mode."""
     fit.require("eigenvalues")
     return per_mode(fit, fit.factors.variances, "eigenvalues", "Eigenvalue", variance_units(fit))
 
 
 def total_variance(fit: Fit) -> xr.DataArray:
+    """The area-mean variance of all modes, kept or not."""
     fit.require("total_variance")
     attrs = {"long_name": "Total variance", "units": variance_units(fit)}
     return xr.DataArray(fit.factors.total_variance, name="total_variance", attrs=attrs)
 
 
 def variance_fraction(fit: Fit) -> xr.DataArray:
+    """Each mode's share of the total variance."""
     fit.require("variance_fraction")
     values = fit.factors.variances / fit.factors.total_variance
     return per_mode(fit, values, "variance_fraction", "Fraction of variance")
 
 
 def amplitude(fit: Fit) -> Maps:
+    """The magnitude of complex patterns. That of the PCs is ``abs(modes.pcs)``."""
     return as_maps(fit, np.abs(_complex_patterns(fit)), "amplitude", "Amplitude of {}")
 
 
 def phase(fit: Fit) -> Maps:
+    """The phase of complex patterns, in radians. That of the PCs is their ``np.angle``."""
     return as_maps(fit, np.angle(_complex_patterns(fit)), "phase", "Phase of {}", "radian")
 
 
@@ -81,6 +96,7 @@ def _complex_patterns(fit: Fit) -> np.ndarray:
 
 
 def extras(fit: Fit) -> xr.Dataset:
+    """What the method adds, such as outliers, noise variance or periods."""
     arrays: dict[Hashable, xr.DataArray] = {}
     for name, extra in fit.factors.extras.items():
         arrays |= named(name, _labelled_extra(fit, name, extra))

@@ -98,7 +98,7 @@ def linear_pcs(fit: Fit, anomalies: Matrix, level_check: LevelCheck | None = Non
             by_row=[by_row],
             by_column=[by_column, projector.astype(dtype, order="C"), patterns.T],
         )
-    empty, patchy = _inspect(anomalies.shape, *seen, level_check=level_check)
+    empty, patchy = _inspect(anomalies.shape, seen, level_check)
     if patchy:
         warn(
             f"{patchy:,} of the {anomalies.shape[1]:,} fitted cells are missing in these data, at "
@@ -147,16 +147,9 @@ def _project_tile(
     return block @ projector, overlaps, *seen
 
 
-def _inspect(
-    shape: tuple[int, int],
-    parts: np.ndarray,
-    by_column: np.ndarray | None,
-    by_row: np.ndarray | None,
-    *,
-    level_check: LevelCheck | None,
-) -> tuple[np.ndarray, int]:
+def _inspect(shape: tuple[int, int], seen: Any, level_check: LevelCheck | None) -> tuple[Any, int]:
     """Which rows are wholly missing, and how many cells have gaps besides."""
-    n, p = shape
+    (n, p), (parts, by_column, by_row) = shape, seen
     empty = np.zeros(n, bool) if by_row is None else by_row == p
     missing = np.zeros(p, int) if by_column is None else by_column
     if empty.all():
@@ -179,7 +172,7 @@ def _complete_rows(
     """Held anomalies without the wholly missing rows, for a method that projects by itself."""
     rows, columns = _places(new.values, level_check)
     seen = new.values.fold(_seen_only, _SEEN, by_row=[rows], by_column=[columns])
-    empty, patchy = _inspect(new.values.shape, *seen, level_check=level_check)
+    empty, patchy = _inspect(new.values.shape, seen, level_check)
     if patchy:
         raise EofkitError(
             f"{patchy:,} of the fitted cells are missing in these data, and method="

@@ -3,22 +3,36 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
+import pandas as pd
 import xarray as xr
 
 from eofkit.errors import EofkitError
+from eofkit.model import storage
 from eofkit.model.display import Summary, as_html, as_text
+from eofkit.model.storage.contents import Contents
 from eofkit.outputs.kinds import RESULT, TABLE, kind_of_result
 
-if TYPE_CHECKING:
-    import pandas as pd
+Value = TypeVar("Value")
 
-    from eofkit.model.storage.contents import Contents
+
+def member(function: Callable[[Any], Value]) -> Value:
+    """A property, typed as its value, that gives and documents `function` of a result's record."""
+    return cast(Value, property(lambda self: function(self._fit), doc=function.__doc__))
 
 
 class Result:
     """A subclass says what to show, what to save, and perhaps what to tabulate."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def n_modes(self) -> int:
+        """The number of modes."""
+        return len(self)
 
     def _summary(self) -> Summary:
         raise NotImplementedError
@@ -37,8 +51,6 @@ class Result:
         >>> xr.open_dataset("data/z500_djf.nc").eof.fit().to_dataset().eofs.dims
         ('mode', 'lat', 'lon')
         """
-        from eofkit.model import storage
-
         return storage.to_dataset(self._contents())
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from eofkit.errors import EofkitError
 from eofkit.grid.geography import cells_at, describe_point
 from eofkit.grid.region import describe_extent
+from eofkit.linalg.small import phases
 from eofkit.model.fit import Fit, take
 from eofkit.prepare.known import series_at
 from eofkit.prepare.preparation import Preparation
@@ -44,8 +45,7 @@ def rule_signs(fit: Fit) -> np.ndarray:
     sizes = np.abs(pcs)
     # The margin lets a value of exactly half count, whichever way rounding takes it.
     first = (sizes >= (0.5 - 1e-6) * sizes.max(0)).argmax(0)
-    early = pcs[first, np.arange(len(factors))]
-    by_time = np.where(early == 0, 1, early.conj()) / np.where(early == 0, 1, np.abs(early))
+    by_time = phases(pcs[first, np.arange(len(factors))].conj())
     if np.iscomplexobj(pcs):
         return by_time
     skews, sums = np.empty((2, len(factors)))

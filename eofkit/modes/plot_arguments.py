@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.figure import Figure
 
 from eofkit.errors import EofkitError
 from eofkit.model.fit import Fit
 from eofkit.model.labelling import Maps
 from eofkit.plot.sheet import Panel, check_panels, compose
 from eofkit.prepare.design import CYCLE_NOTICE
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MOST_IN_SCREE = 20
 _USUAL_MODES, _SCREE_WIDTH = 3, 4.8

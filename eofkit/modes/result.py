@@ -11,6 +11,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 import xarray as xr
 
 from eofkit.errors import EofkitError
@@ -21,7 +22,7 @@ from eofkit.model.fit import Fit, select
 from eofkit.model.labelling import Maps
 from eofkit.model.projection import project
 from eofkit.model.reconstruction import reconstruct
-from eofkit.model.result import Result
+from eofkit.model.result import Result, member
 from eofkit.model.storage import schema
 from eofkit.model.storage.contents import Contents
 from eofkit.model.tables import to_dataframe
@@ -29,8 +30,6 @@ from eofkit.modes.summary import summarise
 from eofkit.prepare.applying import FITTED
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from eofkit.modes.plots import Plots
 
 
@@ -44,13 +43,21 @@ class Modes(Result):
 
     _fit: Fit
 
+    pcs = member(members.pcs)
+    scores = member(members.scores)
+    eofs = member(members.eofs)
+    eigenvectors = member(members.eigenvectors)
+    correlations = member(members.correlations)
+    areas = member(members.areas)
+    eigenvalues = member(members.eigenvalues)
+    total_variance = member(members.total_variance)
+    variance_fraction = member(members.variance_fraction)
+    amplitude = member(members.amplitude)
+    phase = member(members.phase)
+    extras = member(members.extras)
+
     def __len__(self) -> int:
         return len(self._fit)
-
-    @property
-    def n_modes(self) -> int:
-        """The number of modes."""
-        return len(self)
 
     @property
     def method(self) -> Method:
@@ -71,67 +78,6 @@ class Modes(Result):
     def notes(self) -> tuple[str, ...]:
         """What a reader of the result should know, such as cells that were left out."""
         return self._fit.preparation.notes
-
-    @property
-    def pcs(self) -> xr.DataArray:
-        """The principal components, of unit variance; NaN at wholly missing times."""
-        return members.pcs(self._fit)
-
-    @property
-    def scores(self) -> xr.DataArray:
-        """U·S: the PCs times the square roots of the eigenvalues."""
-        return members.scores(self._fit)
-
-    @property
-    def eofs(self) -> Maps:
-        """The patterns, in data units per standard deviation of the PC, with no weights in them."""
-        return members.eofs(self._fit)
-
-    @property
-    def eigenvectors(self) -> Maps:
-        """V: the weighted patterns, of unit length."""
-        return members.eigenvectors(self._fit)
-
-    @property
-    def correlations(self) -> Maps:
-        """The correlation of each cell with each PC (the loadings); NaN at constant cells."""
-        return members.correlations(self._fit)
-
-    @property
-    def areas(self) -> Maps:
-        """The cell areas a, which sum to 1 over each field (or are all 1 for ``weights=None``)."""
-        preparation = self._fit.preparation
-        return preparation.space.label(preparation.areas, {}, "areas", "Area share", "1")
-
-    @property
-    def eigenvalues(self) -> xr.DataArray:
-        """The area-mean variance of each mode."""
-        return members.eigenvalues(self._fit)
-
-    @property
-    def total_variance(self) -> xr.DataArray:
-        """The area-mean variance of all modes, kept or not."""
-        return members.total_variance(self._fit)
-
-    @property
-    def variance_fraction(self) -> xr.DataArray:
-        """Each mode's share of the total variance."""
-        return members.variance_fraction(self._fit)
-
-    @property
-    def amplitude(self) -> Maps:
-        """The magnitude of complex patterns. That of the PCs is ``abs(modes.pcs)``."""
-        return members.amplitude(self._fit)
-
-    @property
-    def phase(self) -> Maps:
-        """The phase of complex patterns, in radians. That of the PCs is their ``np.angle``."""
-        return members.phase(self._fit)
-
-    @property
-    def extras(self) -> xr.Dataset:
-        """What the method adds, such as outliers, noise variance or periods."""
-        return members.extras(self._fit)
 
     @property
     def plot(self) -> Plots:
@@ -377,7 +323,8 @@ class Modes(Result):
         from eofkit.analysis.rotation import rotate
 
         known = target.eofs if isinstance(target, Modes) else target
-        return Modes(rotate(self._fit, n_modes, kind, scaled, kaiser, weighted, power, known))
+        switches = {"scaled": scaled, "kaiser": kaiser, "weighted": weighted}
+        return Modes(rotate(self._fit, n_modes, kind, power, known, **switches))
 
     def align(self, other: Modes | Maps, by: str = "patterns") -> Modes:
         """The same modes, with the order, numbers and signs of their best matches in `other`.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,15 +63,10 @@ class Baseline:
         return np.hstack(left), np.vstack(right)
 
     def apply(
-        self,
-        raw: Matrix,
-        samples: Samples,
-        series: np.ndarray,
-        global_means: np.ndarray | None,
-        standardize: bool,
+        self, raw: Matrix, samples: Samples, series: np.ndarray, means: Any, standardize: bool
     ) -> Anomalies:
         """Lazily subtract the `terms` from `raw`, in a precision that suits the analysis."""
-        removed = self.terms(samples, series, global_means)
+        removed = self.terms(samples, series, means)
         raw = in_safe_precision(raw, self.ranges, self.space, standardize)
         return Anomalies(samples, subtract(raw, *removed), removed)
 

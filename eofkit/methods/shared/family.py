@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eofkit.checks import check_count, check_number
 from eofkit.errors import EofkitError
 from eofkit.linalg.matrix import PER_COLUMN, Matrix, Per
 from eofkit.linalg.threads import serial_blas
-from eofkit.methods.base import Extra, Factors, Method, Problem
+from eofkit.methods.base import Extra, Factors, Method, Problem, option
 from eofkit.methods.shared.glm import Model, principal_axes, prior_precisions, with_ones
 from eofkit.methods.shared.lowrank import Iteration, as_factors
 from eofkit.settings import require_memory
@@ -39,16 +40,13 @@ class Cells(NamedTuple):
 class Family(Method):
     """The fit. A family gives its link, its loss (−log likelihood), and that loss's slopes."""
 
-    max_iter: int = 500
-    tol: float = 1e-5
+    max_iter: int = option(500, check_count, 1)
+    tol: float = option(1e-5, check_number, 0, ends="()")
 
     nested = False
     raw_values = True
     linear = False
     link_scale = True
-
-    def __post_init__(self) -> None:
-        self._check_stopping()
 
     def _checked(self, values: Matrix) -> Matrix:
         """The values in the precision that they need, after a check that they are allowed."""

@@ -44,13 +44,12 @@ def window_starts(runs: Sequence[slice], span: int) -> np.ndarray:
     return np.concatenate([np.arange(run.start, run.stop - span) for run in runs])
 
 
-def check_n_pca(method: Any) -> None:
-    """Refuse a method's `n_pca` unless it is a count, a share of the variance, or None."""
-    name = f"{type(method).__name__} n_pca"
-    if isinstance(method.n_pca, float | np.floating):
-        check_number(name, method.n_pca, 0, 1, ends="()")
-    elif method.n_pca is not None:
-        check_count(name, method.n_pca, 1)
+def check_n_pca(name: str, n_pca: Any) -> None:
+    """Refuse a number of EOFs that is neither a count nor a fraction of the variance."""
+    if isinstance(n_pca, float | np.floating):
+        check_number(name, n_pca, 0, 1, ends="()")
+    else:
+        check_count(name, n_pca, 1)
 
 
 def leading_eofs(problem: Problem, method: Any, samples: int) -> Factors:
