@@ -1,5 +1,6 @@
 """The architecture, the public names, and the installed package."""
 
+import graphlib
 import os
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import grimp
 import pytest
 
 import eofkit
@@ -21,6 +23,20 @@ def test_imports_go_one_way():
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """The linter's contracts compare siblings. This also sees circles through an `__init__`."""
+    graph = grimp.build_graph("eofkit", cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports) > 100
+
+
+def test_the_tests_have_the_folders_of_the_package():
+    def folders(name):
+        return {path.parent.name for path in (ROOT / name).glob("*/__init__.py")}
+
+    assert folders("tests") - {"helpers"} == folders("eofkit")
 
 
 @pytest.mark.parametrize("module", [eofkit, eofkit.methods, eofkit.plot, eofkit.recipes])

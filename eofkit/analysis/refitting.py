@@ -23,7 +23,7 @@ from eofkit.model.fit import Fit
 from eofkit.prepare.preparation import Preparation
 from eofkit.prepare.survey import orthonormal_basis
 
-# What is left between a field and the fitted one, after another climatology or a coarser packing.
+# Another climatology or a coarser packing leaves this much between a field and the fitted one.
 _UNLIKE, _MOST_UNLIKE = 0.01, 0.25
 
 

@@ -31,7 +31,7 @@ def rotate(fit: Fit, n_modes: int | None, kind: str, power: float, target: Any, 
     with serial_blas():
         vectors = weighted_patterns(fit)
         correlations, overlaps = _correlations(factors), vectors @ vectors.conj().T
-        # From uncorrelated PCs or orthonormal patterns, so an earlier rotation leaves no trace.
+        # Starting from uncorrelated PCs or orthonormal patterns undoes any earlier rotation.
         start = _power(correlations, 0.5) if scaled else _power(overlaps, -0.5)
         if kind == "procrustes":
             numbers, known = known_patterns(fit, target, "the target patterns")

@@ -196,7 +196,7 @@ def shifted(clock: Clock, lag: int, like: Sequence[Clock]) -> Clock:
         return dataclasses.replace(clock, elapsed=elapsed, stamps=stamps, labels=labels)
     seconds = round(min(c.step_days.min() for c in like) * DAY)
     moved = from_dates(clock.dates_at(clock.month_counts, clock.stamps % MONTH + lag * seconds))
-    labels = clock.label_stamps  # As they were, to show which record this is a part of.
+    labels = clock.label_stamps  # They stay, to show which record this is a part of.
     return dataclasses.replace(clock, elapsed=moved.elapsed, stamps=moved.stamps, labels=labels)
 
 

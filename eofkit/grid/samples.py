@@ -23,7 +23,7 @@ class Samples:
     """`mask` has the sample dimensions, time last, and is True for the rows in use."""
 
     mask: xr.DataArray
-    clock: Clock | None = None  # Along the last dimension.
+    clock: Clock | None = None  # It runs along the last dimension.
 
     @property
     def dims(self) -> tuple[Hashable, ...]:
@@ -31,6 +31,7 @@ class Samples:
 
     @property
     def time_name(self) -> Hashable | None:
+        """The coordinate that gives the times, if there is one."""
         return time_name(self.mask, self.dims[-1] if self.dims else None)
 
     @cached_property
@@ -64,20 +65,20 @@ class Samples:
         return len(self.rows)
 
     def keeping(self, used: np.ndarray) -> Samples:
-        """Only these of the rows now in use."""
+        """The same samples, using only those of the present rows where `used` is True."""
         if used.all():
             return self
         return Samples(self.mask.copy(data=spread(used, self.mask.values, False)), self.clock)
 
     def at(self, picks: Mapping[Hashable, np.ndarray]) -> Samples:
-        """Only these positions along some of the dimensions."""
+        """The samples at these positions along some of the dimensions."""
         clock = self.clock
         if clock is not None and self.dims and self.dims[-1] in picks:
             clock = clock[picks[self.dims[-1]]]
         return Samples(self.mask.isel(picks), clock)
 
     def timed(self, clock: Clock) -> Samples:
-        """With this clock, whose periods the time coordinate then states for a later reader."""
+        """The same samples with this clock, whose periods the time coordinate then states."""
         name = self.time_name
         if name is None or clock.stamps is None:
             return Samples(self.mask, clock)
@@ -216,6 +217,7 @@ def sample_dims(array: xr.DataArray, dim: Any) -> tuple[Hashable, ...]:
 
 
 def time_last(array: xr.DataArray, dims: Sequence[Hashable]) -> tuple[Hashable, ...]:
+    """These dimensions in their order, but with any that runs along time last."""
     time = time_dim(array, dims)
     return tuple(sorted(dims, key=lambda dim: dim == time))
 

@@ -271,7 +271,7 @@ def _design(table: _Table, complete: np.ndarray, used: np.ndarray, standardize: 
         )
     rows = np.ones((*complete.shape, 1 + values.shape[2]))
     variables = rows[..., 1:]
-    # Less one observation first, so that a constant variable becomes exactly 0.
+    # Subtracting one observation first makes a constant variable exactly 0.
     variables[...] = values
     variables -= values[np.unravel_index(complete.argmax(), complete.shape)]
     rows[~complete] = 0

@@ -353,7 +353,7 @@ class Method:
         return pcs, factors.patterns
 
     def finish(self, product: np.ndarray) -> np.ndarray:
-        """From any block of that product to data units, such as by an inverse link."""
+        """Turn any block of that product into data units, such as by an inverse link."""
         return product
 
     def means(self, factors: Factors) -> np.ndarray | None:

@@ -57,6 +57,7 @@ def details(fit: Fit) -> dict[str, str]:
 
 
 def counted(count: int) -> str:
+    """A number of modes in words, such as "1 mode"."""
     return f"{count} mode{'s' * (count != 1)}"
 
 

@@ -28,7 +28,7 @@ from eofkit.settings import require_memory
 
 # With less than this share of a mode observed, least squares would mostly amplify noise.
 _LEAST_SEEN = 1e-3
-_SEEN = (PER_MATRIX, PER_COLUMN, PER_ROW)  # What `_tally_gaps` gives for `_inspect`.
+_SEEN = (PER_MATRIX, PER_COLUMN, PER_ROW)  # What `_count_gaps` gives for `_inspect`.
 
 
 def project(fit: Fit, data: Any, climatology: str | None, check: bool, **how: Any) -> xr.DataArray:
@@ -119,7 +119,7 @@ def _places(anomalies: Matrix, level_check: LevelCheck | None) -> tuple[Any, ...
     return level_check.places() if level_check else tuple(np.full(n, -1) for n in anomalies.shape)
 
 
-def _tally_gaps(block: np.ndarray, *places: np.ndarray) -> tuple[np.ndarray, Any, tuple]:
+def _count_gaps(block: np.ndarray, *places: np.ndarray) -> tuple[np.ndarray, Any, tuple]:
     """The block with 0 for NaN, where those were, and an excerpt and counts for `_inspect`."""
     part = excerpt(block, *places)
     if not np.isnan(np.ones(len(block), block.dtype) @ block).any():
@@ -131,7 +131,7 @@ def _tally_gaps(block: np.ndarray, *places: np.ndarray) -> tuple[np.ndarray, Any
 def _project_tile(
     block: np.ndarray, by_row: Any, by_column: Any, projector: np.ndarray, patterns: np.ndarray
 ) -> tuple:
-    block, gaps, seen = _tally_gaps(block, by_row, by_column)
+    block, gaps, seen = _count_gaps(block, by_row, by_column)
     if gaps is None:
         return block @ projector, None, *seen
     rows = np.flatnonzero(gaps.any(1))
@@ -163,7 +163,7 @@ def _inspect(shape: tuple[int, int], seen: Any, level_check: LevelCheck | None) 
 
 
 def _seen_only(block: np.ndarray, *places: np.ndarray) -> tuple:
-    return _tally_gaps(block, *places)[2]
+    return _count_gaps(block, *places)[2]
 
 
 def _complete_rows(

@@ -53,7 +53,7 @@ def rule_signs(fit: Fit) -> np.ndarray:
     for i, pattern in enumerate(factors.patterns.reshape(len(factors), -1, len(inverse))):
         scaled = pattern * (inverse / (np.abs(pattern).max() * inverse.max() or 1.0))
         squares = scaled * scaled * preparation.areas
-        # Not by BLAS, whose woken threads would spin on and slow the next fit.
+        # BLAS would wake its threads, which would spin on and slow the next fit.
         skews[i] = np.einsum("lp,lp", squares, scaled)
         sums[i] = np.einsum("lp,lp", squares, np.abs(scaled))
     return np.where(np.abs(skews) > _LEAST_SKEW * sums, np.sign(skews), by_time).astype(np.int8)

@@ -1,4 +1,4 @@
-"""From results and the keywords of their ``.plot`` methods to what `eofkit.plot` takes."""
+"""Turning fits and the keywords of ``.plot`` methods into what `eofkit.plot` takes."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""From labelled data to the matrix of anomalies. Each step is fitted once and can be repeated."""
+"""Turning labelled data into anomalies, by steps that are estimated once and applied anywhere."""

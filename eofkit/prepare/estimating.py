@@ -30,6 +30,8 @@ from eofkit.prepare.subtraction import less_patterns
 
 
 class Prepared(NamedTuple):
+    """A preparation, and the held anomalies of the data that it was estimated from."""
+
     preparation: Preparation
     anomalies: Matrix
 
@@ -63,6 +65,7 @@ class Plan:
 
     @classmethod
     def of(cls, data: Any, options: Options, raw_values: str = "") -> Plan:
+        """Check the options against the labels. The arguments are those of `prepare`."""
         is_default = options.anomaly == DEFAULT and not raw_values
         if options.anomaly == DEFAULT:
             options = dataclasses.replace(options, anomaly=None if raw_values else "mean")

@@ -35,6 +35,7 @@ class Known:
 
     @classmethod
     def parse(cls, remove: Any, space: Space) -> Known:
+        """Sort the value of ``remove=``. An item with dimensions of `space` is a pattern."""
         items = [] if remove is None else remove if isinstance(remove, list | tuple) else [remove]
         if items and all(isinstance(item, int | float) for item in items):
             items = [np.array(items)]
@@ -51,6 +52,7 @@ class Known:
         return cls(series, patterns, global_mean)
 
     def describe(self) -> list[str]:
+        """The items in words, as they are saved and shown."""
         kinds = (("series", self.series), ("pattern", self.patterns))
         names = [f"{kind} {getattr(i, 'name', '') or ''}".strip() for kind, s in kinds for i in s]
         return [GLOBAL_MEAN] * self.global_mean + names

@@ -38,6 +38,7 @@ class Layout:
         return self.interpretation.samples.dims
 
     def read(self, season: tuple[int, ...] | None = None) -> Source:
+        """The source of these cells, as means over any `season`."""
         return read(self.interpretation, self.parts, self.space, season, self.invalid)
 
     def columns_in(self, whole: Space) -> np.ndarray:

@@ -33,6 +33,8 @@ def _option(default: Any, summary: str, **flag: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Options:
+    """The checked options of a preparation, which `eofkit.fit` describes."""
+
     var: Any = _option(None, "the field; several give combined EOFs", action="append")
     balance: bool = _option(True, "scale each of several fields to total variance 1")
     dim: Any = _option(None, "the sample dimensions (default: time)", action="append")
@@ -128,6 +130,7 @@ def _plain(number: Any) -> float:
 
 
 def parse_base(value: Any) -> tuple[int, int] | None:
+    """The first and last of the base years, or None."""
     years = _pair("base", value, "(1991, 2020)")
     if years is None:
         return None

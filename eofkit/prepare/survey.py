@@ -38,6 +38,7 @@ class Survey:
         return np.maximum(np.abs(self.low), np.abs(self.high))
 
     def of_columns(self, which: np.ndarray) -> Survey:
+        """The survey of the columns that a mask or positions pick."""
         if which.dtype == bool and which.all():
             return self
         cut = {name: getattr(self, name)[which] for name in ("low", "high", "missing", "moments")}
@@ -107,7 +108,7 @@ def _scan_strip(strip: np.ndarray, basis: np.ndarray, used: np.ndarray) -> tuple
         return low, high, None, moments
     missing = np.where(unsummed, len(strip), 0)
     moments[unsummed] = 0
-    patchy = np.flatnonzero(unsummed & ~np.isnan(low))  # As opposed to land.
+    patchy = np.flatnonzero(unsummed & ~np.isnan(low))  # Land is missing throughout.
     values = strip[:, patchy]
     absent = np.isnan(values)
     missing[patchy] = absent.sum(0)

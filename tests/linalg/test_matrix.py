@@ -144,7 +144,7 @@ def test_data_just_beyond_the_budget_are_split_between_memory_and_scratch(shape)
     values = np.random.default_rng(0).random((100, 1500) if shape == "wide" else (1500, 100))
     with eofkit.set_options(memory=values.nbytes):
         matrix = ingested([da.from_array(values, (70, 70))], 1)
-    assert {tile.room is None for tile in matrix.tiles.values()} == {True, False}
+    assert {tile.buffer is None for tile in matrix.tiles.values()} == {True, False}
     for same in (matrix, matrix.hold(consume=True)):
         np.testing.assert_array_equal(same.to_numpy(), values)
 
@@ -546,3 +546,11 @@ def test_on_a_cluster_the_workers_hold_the_tiles_and_give_the_same_answers(clien
     assert_close(held.gram(), gram)
     assert_close(held.gram_product(block), gram @ block)
     held.close()
+
+
+def test_select_reads_its_index_as_numpy_does():
+    matrix, values = build("memory", "wide")
+    rows = np.arange(len(values)) - 1
+    np.testing.assert_array_equal(matrix.select(rows).to_numpy(), values[rows])
+    with pytest.raises(IndexError):
+        matrix.select(np.ones(len(values) + 1, bool))

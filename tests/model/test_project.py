@@ -191,3 +191,21 @@ def test_reconstruct_takes_a_count_or_a_list_and_keeps_the_layout(array):
     xr.testing.assert_allclose(modes.reconstruct(2, anomalies=True), expected)
     xr.testing.assert_allclose(modes.reconstruct([1, 2]), expected + array.mean("time"))
     assert modes.reconstruct().units == "K"
+
+
+@pytest.mark.parametrize("climatology", ["fitted", "own"])
+def test_a_land_mask_over_fitted_cells_makes_them_missing_beside_a_global_mean(climatology):
+    array = field(shape=(18, 36))
+    modes = array.eof.fit(remove="global_mean", lat=(0, 60), n_modes=2)
+    sea = xr.ones_like(array[0], int).drop_vars("time")
+    sea[10:12, 3:9] = 0
+    model = xr.Dataset({"x": array.where(sea == 1, 0.0), "tmask": sea})
+    with pytest.warns(EofkitWarning, match="12 of the .* fitted cells are missing"):
+        found, expected = (modes.project(d, climatology) for d in (model, array.where(sea == 1)))
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+def test_empty_pcs_are_refused(array):
+    modes = array.eof.fit(n_modes=2)
+    with pytest.raises(EofkitError, match="pcs is empty"):
+        modes.reconstruct(pcs=modes.pcs.sel(time=slice("2100", None)))

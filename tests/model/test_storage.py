@@ -239,3 +239,16 @@ def test_every_variable_is_described_and_every_dimension_is_labelled(fitted, kin
         assert saved.fit_coefficients.dims == ("fit_term", "lat", "lon")
         assert saved.fit_series.dims == ("time", "fit_regressor")
         assert set(saved.dims) <= set(saved.coords)
+
+
+@pytest.mark.parametrize("select", [{}, {"lev": 0}])
+def test_a_mesh_whose_dimension_is_called_cell_is_saved_with_its_vertices(shared, select):
+    with eofkit.open_dataset(shared / "grids/icon_triangles_yyyymmdd.nc") as icon:
+        icon = icon.isel(select).load()
+    icon["t2m"] = icon.t2m.where(np.arange(icon.sizes["cell"]) % 5 > 0)
+    modes = icon.eof.fit("t2m", n_modes=1, anomaly="mean")
+    loaded = eofkit.load(modes.to_dataset())
+    np.testing.assert_array_equal(loaded.eofs, modes.eofs)
+    fitted, read = (own._fit.preparation.space.fields[0].vertices for own in (modes, loaded))
+    assert fitted.shape == (2, 320, 3)
+    np.testing.assert_array_equal(read, fitted)

@@ -32,7 +32,7 @@ class Cells(NamedTuple):
     means: np.ndarray
     deviations: np.ndarray  # 0 where the cell is constant.
     saturated: np.ndarray  # The least loss that any model has.
-    null: np.ndarray  # How much more the intercept alone has: half the null deviance.
+    null: np.ndarray  # Half the null deviance: the further loss of the intercept alone.
     centres: np.ndarray  # The mean of the rough link.
 
 

@@ -18,7 +18,7 @@ from eofkit.errors import ignoring
 from eofkit.outputs.kinds import STATE
 
 CHECKSUM = "eofkit_checksum"
-COUNTER = "fit_order_"  # Before the name of the dimension that it counts along.
+COUNTER = "fit_order_"  # The name of the dimension that it counts along follows.
 _CFTIME, _TEXT = "cftime", "text"
 # Other programs rewrite these as a matter of course.
 _FREE_ATTRIBUTES = ("Conventions", "title", "source", "history")
@@ -29,7 +29,7 @@ class Changed(Exception):
 
 
 class Verified(NamedTuple):
-    variables: dict[Hashable, xr.Variable]  # In their saved order.
+    variables: dict[Hashable, xr.Variable]  # They are in their saved order.
     state: Any
     kept: np.ndarray | None  # For each mode that was saved, whether it is left; None if all are.
 

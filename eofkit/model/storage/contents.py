@@ -50,6 +50,7 @@ class Contents:
     kind: str = ""  # It tells `eofkit.load` which class of result to make.
 
     def add(self, key: str, values: np.ndarray | None, axes: tuple, long_name: str) -> None:
+        """Add an array under its key in the file, unless it is None."""
         if values is not None:
             self.arrays[key] = np.asarray(values)
             self.descriptions[key] = Description(axes, long_name)

@@ -70,6 +70,7 @@ def _flattened(contents: Contents) -> tuple[Variables, Variables, dict, dict[str
 
 
 def unflattened(variables: Variables, state: Mapping[str, Any], kept: Any) -> Contents:
+    """The contents that `flattened` was given, with only the modes that are `kept`."""
     contents = Contents(state["values"], kept=kept)
     for key, coords in state["labelled"].items():
         contents.labelled[key] = labelled_array(variables, key, coords)
@@ -85,6 +86,8 @@ def unflattened(variables: Variables, state: Mapping[str, Any], kept: Any) -> Co
 
 
 def labelled_array(variables: Variables, key: str, coords: Sequence[str]) -> xr.DataArray:
+    """A copy of the variable `key`, with these coordinates."""
+
     def copied(name: str) -> xr.Variable:
         variable = joined_parts(variables, name)
         return xr.Variable(variable.dims, np.array(variable.values), dict(variable.attrs))
@@ -156,6 +159,7 @@ def _real_parts(name: Hashable, variable: xr.Variable) -> Variables:
 
 
 def joined_parts(variables: Variables, name: str) -> xr.Variable:
+    """The variable of this name, which is complex if it was stored in two parts."""
     if name in variables or f"{name}_real" not in variables:
         return variables[name]
     real = variables[f"{name}_real"]
@@ -163,7 +167,7 @@ def joined_parts(variables: Variables, name: str) -> xr.Variable:
 
 
 def renamed(variables: Variables, old: str, new: str) -> Variables:
-    """Those that have the prefix `old`, with `new` in its place."""
+    """The variables that have the prefix `old`, with `new` in its place."""
 
     def name_for(name: Hashable) -> Hashable:
         return name if name == "mode" else new + str(name).removeprefix(old)

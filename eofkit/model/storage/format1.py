@@ -56,6 +56,7 @@ _FIELD_VALUES = {"name": "name", "attrs": "attributes", "dims": "dims", "weighti
 
 
 def migrated(dataset: xr.Dataset) -> Contents:
+    """The contents of a file of format 1, under the keys of format 2."""
     kind, variables = dataset.attrs["eofkit_kind"], dict(dataset.variables)
     saved = _read(dataset.attrs["eofkit_state"], variables)
     if kind == "modes":

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import re
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -57,7 +58,7 @@ SCREE_ARRAYS = {
     "fit_scree": ("variances", "fit_rank", "Variance of each fitted mode, and of the next"),
     "fit_scree_pcs": ("pcs", "sample fit_scree_mode", "Principal component of each fitted mode"),
 }
-# For plain values, {key: field}.
+# The tables of plain values are {key: field}.
 FACTOR_VALUES = {"total_variance": "total_variance", "undefined": "lacks"}
 PREPARATION_VALUES = {"options": "options", "rounding_noise": "noise", "notes": "notes"}
 DESIGN_VALUES = {
@@ -82,7 +83,7 @@ CLOCK_VALUES = {
 PERIOD_VALUES = {"months": "months", "seconds": "seconds", "offset": "offset", "at_end": "at_end"}
 FIELD_VALUES = {"name": "name", "attributes": "attrs", "dims": "dims", "weighting": "weighting"}
 EXTRA_VALUES = {"axes": "dims", "long_name": "long_name", "units": "units", "is_odd": "odd"}
-STATE = "fit_method_"  # Before the key of each array that a method keeps for `project`.
+STATE = "fit_method_"  # This prefixes the key of each array in `Factors.state`.
 
 _SHOWN = ("eofs", "pcs", "eigenvalues", "variance_fraction", "total_variance", "correlations")
 
@@ -154,14 +155,15 @@ def contents_of(fit: Fit) -> Contents:
 def fit_of(contents: Contents) -> Fit:
     """The fit that `contents_of` was given."""
     values, arrays = contents.values, contents.arrays
-    # The format keeps the rotation, and the number of a multi_cca's fields, among the details.
-    words = dict(values["details"])
-    rotation = words.pop("rotation", "")
+    # The format has a rotation, and the number of a multi_cca's fields, as words among the details.
+    words, is_side = dict(values["details"]), values["method"] in ("coupled", "coupled_hilbert")
+    is_rotated = is_side or re.match(r"\w+ of \d+", str(words.get("rotation")))
+    rotation = words.pop("rotation", "") if is_rotated else ""
     factors = Factors(
         **contents.fields(FACTOR_ARRAYS),
         **_keywords(values, FACTOR_VALUES),
         details=words,
-        marginal="fields" in words and values["method"].startswith("coupled"),
+        marginal=is_side and "fields" in words,
         patterns=arrays["fit_patterns" if "eofs" in values["undefined"] else "eofs"],
         lags=None if values["lags"] is None else np.array(values["lags"]),
         state={k.removeprefix(STATE): v for k, v in arrays.items() if k.startswith(STATE)},

@@ -51,6 +51,7 @@ class Facts:
     left: int = 0  # How many gaps had no sound fill.
 
     def describe(self, units: str) -> str:
+        """The end of a sentence on how the values were filled."""
         size = "unknown size" if np.isnan(self.error) else f"{self.error:.3g} {units}".strip()
         modes = f"{self.rank} mode{'s' * (self.rank != 1)}"
         if self.regressed:
@@ -58,6 +59,7 @@ class Facts:
         return f"from {modes}, with a cross-validated RMS error of {size}"
 
     def describe_left(self, name: Hashable) -> str:
+        """A sentence on the values that stay missing."""
         return (
             f"{self.left:,} values of {name} stay missing: their cells are hardly ever seen at "
             "that time of year, or there is no long record to extend them from."
@@ -65,6 +67,8 @@ class Facts:
 
 
 class Report(NamedTuple):
+    """What was done to each field, and how well."""
+
     facts: list[Facts]
     errors: np.ndarray  # The RMS error to expect in each cell; NaN where nothing was filled.
 
@@ -240,7 +244,7 @@ def _normalise(anomalies: np.ndarray, weights: np.ndarray) -> float:
         return 1.0
     anomalies /= largest  # First, as the squares might overflow or underflow.
     squares = np.square(anomalies)
-    np.fmax(squares, 0, out=squares)  # In place, as this is the peak of the memory in use.
+    np.fmax(squares, 0, out=squares)  # It works in place, as the memory in use peaks here.
     size = float(np.sqrt(squares.sum(0, float) @ weights)) or 1.0
     anomalies /= size
     return largest * size
