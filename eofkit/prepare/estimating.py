@@ -99,38 +99,38 @@ class Plan:
                     observed = filled(observed, seasons, vectors)
             yield observed
 
+    @serial_blas()  # Even a norm would wake threads that spin on and slow the solver.
     def second_pass(self, observed: Observations) -> Prepared:
         """Estimate the baseline and subtract it. The anomalies overwrite any copy of the data."""
         options, samples = self.options, observed.samples
         require_samples(samples, observed.space)
-        with serial_blas():
-            if self.known.global_mean:
-                observed = observed.in_region(self.layout)
-            if options.missing == "fill":
-                observed = gaps.without_unfilled_cells(observed)
-            else:
-                observed = gaps.usable_cells(observed, options.missing)
-            space = observed.space
-            areas = scaling.normalised_areas(observed.areas, space, options.weights is not None)
-            baseline = self.estimator.estimate(observed)
-            anomalies = baseline.apply(
-                observed.raw, samples, baseline.series, observed.global_means, options.standardize
-            )
-            patterns = self.known.patterns_on(space)
-            values, amplitudes = less_patterns(anomalies.values, patterns, areas)
-            values = values.hold(consume=True)
+        if self.known.global_mean:
+            observed = observed.in_region(self.layout)
+        if options.missing == "fill":
+            observed = gaps.without_unfilled_cells(observed)
+        else:
+            observed = gaps.usable_cells(observed, options.missing)
+        space = observed.space
+        areas = scaling.normalised_areas(observed.areas, space, options.weights is not None)
+        baseline = self.estimator.estimate(observed)
+        anomalies = baseline.apply(
+            observed.raw, samples, baseline.series, observed.global_means, options.standardize
+        )
+        patterns = self.known.patterns_on(space)
+        values, amplitudes = less_patterns(anomalies.values, patterns, areas)
+        values = values.hold(consume=True)
 
-            rounding = scaling.Rounding.of(observed, baseline.ranges)
-            deviations = rounding.deviations(values)
-            scale = scaling.cell_scales(deviations, areas, space, options)
-            weights = np.sqrt(areas) / scale * (deviations > 0)
-            cycles = notices.cycles_left(
-                values.scaled(weights), baseline, options.anomaly, self.anomaly_is_default
-            )
-            notes = [*observed.notes, *gaps.empty_samples(samples)]
-            for notice in cycles:
-                notes.append(notice)
-                warn(notice)
+        rounding = scaling.Rounding.of(observed, baseline.ranges)
+        deviations = rounding.deviations(values)
+        scale = scaling.cell_scales(deviations, areas, space, options)
+        weights = np.sqrt(areas) / scale * (deviations > 0)
+        cycles = notices.cycles_left(
+            values.scaled(weights), baseline, options.anomaly, self.anomaly_is_default
+        )
+        notes = [*observed.notes, *gaps.empty_samples(samples)]
+        for notice in cycles:
+            notes.append(notice)
+            warn(notice)
         if baseline.design.months_seen_once(samples):
             notes.append("Months that are seen in one year only lose their slow anomalies too.")
         preparation = Preparation(
