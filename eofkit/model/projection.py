@@ -64,7 +64,8 @@ def training_problem(preparation: Preparation, data: Any, **asked: Any) -> Itera
         anomalies = _as_analysed(preparation, anomalies, rows)
         deviations = np.sqrt(anomalies.column_squares() / (anomalies.shape[0] - 1))
         used = preparation.deviations > 0
-        if not np.allclose(deviations[used], preparation.deviations[used], rtol=1e-3, atol=0):
+        is_same = np.allclose(deviations[used], preparation.deviations[used], rtol=1e-3, atol=0)
+        if not is_same or rows.sum() != len(preparation.samples):
             gaps = ", with the gaps filled by data.eof.fill()" if np.isnan(deviations).any() else ""
             raise EofkitError(
                 f"These are not the values that the modes were fitted to. Pass the same data{gaps}."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,7 +18,7 @@ from eofkit.prepare.baseline import Anomalies, Estimator
 from eofkit.prepare.counterparts import in_season, matched_layout
 from eofkit.prepare.design import Design, is_daily_mean
 from eofkit.prepare.layout import Layout
-from eofkit.prepare.observations import Observations, observe, require_samples
+from eofkit.prepare.observations import observe, require_samples
 from eofkit.prepare.options import parse_base
 from eofkit.prepare.preparation import Preparation
 from eofkit.prepare.reading import Check, Source
@@ -85,17 +85,29 @@ class NewData:
                 warn(doubt)
         return dataclasses.replace(new, samples=samples)
 
-    def held(self) -> AbstractContextManager[Anomalies]:
+    @contextmanager
+    def held(self) -> Iterator[Anomalies]:
         """The anomalies, computed, for as many passes as are made within the block."""
-        return self._read(lambda new: new._replace(values=new.values.hold(consume=True)), hold=True)
+        # They overwrite the raw values, so a survey must first have settled which are missing.
+        with self._surveyed() as new:
+            yield new._replace(values=new.values.hold(consume=True))
 
     def streamed(self, one_pass: Callable[[Anomalies], Result]) -> Result:
         """What `one_pass` makes of the anomalies, which are not kept.
 
         It is called once more if it meets values that turn out to mark missing data.
         """
-        with self._read(one_pass, hold=False) as result:
-            return result
+        if self.estimator or self.whole is not self.layout:
+            with self._surveyed() as new:  # A new climatology or a global mean needs its own pass.
+                return one_pass(new)
+        baseline, standardize = self.preparation.baseline, self.preparation.options["standardize"]
+
+        def checked(raw: Matrix, check: Check) -> Result:
+            return one_pass(
+                baseline.apply(raw.map(check), self.samples, self.series, None, standardize)
+            )
+
+        return self.source.screened(checked, hold=False)
 
     def own_estimator(self, base: tuple[int, int] | None) -> Estimator:
         """The estimator of a baseline like the fitted one, from these data and `base` years."""
@@ -117,37 +129,23 @@ class NewData:
         return ""
 
     @contextmanager
-    def _read(self, first_pass: Callable[[Anomalies], Result], hold: bool) -> Iterator[Result]:
+    def _surveyed(self) -> Iterator[Anomalies]:
+        """The anomalies, still to be computed, of the samples in which a survey finds any value."""
         baseline, standardize = self.preparation.baseline, self.preparation.options["standardize"]
-        if self.estimator is None and self.whole is self.layout:
-
-            def checked(raw: Matrix, check: Check) -> tuple[Matrix, Result]:
-                new = baseline.apply(raw.map(check), self.samples, self.series, None, standardize)
-                return raw, first_pass(new)
-
-            raw, result = self.source.screened(checked, hold=hold)
-            with closing(raw):
-                yield result
-            return
-        # A new climatology or a global mean needs a pass of its own first.
         vectors = self.estimator.vectors() if self.estimator else self.series[:, :0]
         with observe(self.source, self.whole, vectors) as observed:
-            yield first_pass(self._anomalies_of(observed))
-
-    def _anomalies_of(self, observed: Observations) -> Anomalies:
-        baseline = self.preparation.baseline
-        samples = Samples(observed.samples.mask, self.samples.clock)
-        if self.whole is not self.layout:
-            observed = observed.in_region(self.layout)
-        if self.estimator:
-            require_samples(samples, baseline.space)
-            own = self.estimator.estimate(observed)
-            # A climatology from some of the times would be biased, so such cells count as missing.
-            own.coefficients[:, observed.survey.gaps > 0] = np.nan
-            # The PCs are shifted back by the fitted offset, so that is the one to subtract.
-            baseline = dataclasses.replace(own, offset=baseline.offset, ranges=baseline.ranges)
-        series, standardize = self.series[samples.rows], self.preparation.options["standardize"]
-        return baseline.apply(observed.raw, samples, series, observed.global_means, standardize)
+            samples = Samples(observed.samples.mask, self.samples.clock)
+            if self.whole is not self.layout:
+                observed = observed.in_region(self.layout)
+            if self.estimator:
+                require_samples(samples, baseline.space)
+                own = self.estimator.estimate(observed)
+                # A climatology from some of the times would be biased, so such cells are missing.
+                own.coefficients[:, observed.survey.gaps > 0] = np.nan
+                # The PCs are shifted back by the fitted offset, so that is the one to subtract.
+                baseline = dataclasses.replace(own, offset=baseline.offset, ranges=baseline.ranges)
+            series, means = self.series[samples.rows], observed.global_means
+            yield baseline.apply(observed.raw, samples, series, means, standardize)
 
 
 def _is_fitted(option: Any) -> bool:

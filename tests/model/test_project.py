@@ -209,3 +209,24 @@ def test_empty_pcs_are_refused(array):
     modes = array.eof.fit(n_modes=2)
     with pytest.raises(EofkitError, match="pcs is empty"):
         modes.reconstruct(pcs=modes.pcs.sel(time=slice("2100", None)))
+
+
+def test_flags_in_a_late_tile_of_lazy_data_spoil_no_earlier_tile():
+    """A pass that meets a flag starts again, so it must not have overwritten the raw values."""
+    clean = field(120, (90, 180), dtype="float32")
+    clean[7] = np.nan
+    flagged = clean.copy()
+    flagged[7, 45:] = -999
+    flagged = flagged.chunk(time=30)
+    kernel, usual = (clean.eof.fit(method=m, n_modes=2, invalid=-999) for m in ("kernel", "eof"))
+    np.testing.assert_allclose(kernel.project(flagged), kernel.pcs, atol=1e-4)
+    found, expected = (usual.bootstrap(data, 5).eofs_low for data in (flagged, clean))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_the_fitted_data_less_one_sample_are_not_taken_for_them():
+    array = field(5000, (3, 4), freq="D")
+    modes = array.eof.fit(n_modes=2, anomaly="mean")
+    typical = int(abs(array - array.mean("time")).max(("lat", "lon")).argmin("time"))
+    with pytest.raises(EofkitError, match="not the values that the modes were fitted to"):
+        modes.bootstrap(array.where(array.time != array.time[typical]), 5)
