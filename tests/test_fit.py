@@ -10,13 +10,7 @@ import pytest
 import xarray as xr
 
 from eofkit import EofkitError
-from tests.helpers.planted import (
-    assert_promise,
-    assert_same_modes,
-    band_areas,
-    field,
-    lapack,
-)
+from tests.helpers.planted import assert_promise, assert_same_modes, band_areas, field, lapack
 
 
 @pytest.fixture

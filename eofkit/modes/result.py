@@ -1,7 +1,7 @@
 """`Modes`, the result of a fit as users see it.
 
 It only documents and forwards: each member is a function of a `Fit`. The analyses and figures are
-imported when they are used, which keeps scipy and matplotlib out of a plain fit.
+imported when they are used, so that a plain fit does not wait for them.
 """
 
 from __future__ import annotations

@@ -5,10 +5,7 @@ import pytest
 import xarray as xr
 
 from eofkit import EofkitError
-from tests.helpers.planted import (
-    field,
-    on_grid,
-)
+from tests.helpers.planted import field, on_grid
 
 
 @pytest.fixture

@@ -5,11 +5,7 @@ import pytest
 import xarray as xr
 
 from eofkit import EofkitError
-from tests.helpers.planted import (
-    band_areas,
-    field,
-    lapack,
-)
+from tests.helpers.planted import band_areas, field, lapack
 
 
 @pytest.fixture
