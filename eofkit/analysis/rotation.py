@@ -19,13 +19,21 @@ from eofkit.model.fit import Fit, as_fit, select
 from eofkit.model.sign import oriented, signed
 
 
-def rotate(fit: Fit, n_modes: int | None, kind: str, power: float, target: Any, **how: bool) -> Fit:
-    """The rotated modes, as `Modes.rotate` describes them. `how` holds its three switches."""
+def rotate(
+    fit: Fit,
+    n_modes: int | None,
+    kind: str,
+    scaled: bool,
+    kaiser: bool,
+    weighted: bool,
+    power: float,
+    target: Any,
+) -> Fit:
+    """The rotated modes, as `Modes.rotate` describes them."""
     if reason := fit.method.own_basis:
         raise EofkitError(f'Modes of method="{fit.method.name}" cannot be rotated: {reason}.')
     fit.require("rotate")
-    _check(fit, n_modes, kind, target, how)
-    scaled, kaiser, weighted = how["scaled"], how["kaiser"], how["weighted"]
+    _check(fit, n_modes, kind, target, scaled=scaled, kaiser=kaiser, weighted=weighted)
     fit = select(fit, fit.numbers[:n_modes])
     factors, preparation = fit.factors, fit.preparation
     with serial_blas():
@@ -77,7 +85,7 @@ def mixed(fit: Fit, mixing: np.ndarray, oblique: bool) -> Factors:
     )
 
 
-def _check(fit: Fit, n_modes: Any, kind: str, target: Any, switches: dict[str, bool]) -> None:
+def _check(fit: Fit, n_modes: Any, kind: str, target: Any, **switches: Any) -> None:
     check_choice("rotation", kind, (*KINDS, "procrustes"))
     if (kind == "procrustes") != (target is not None):
         raise EofkitError(

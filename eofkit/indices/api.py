@@ -10,7 +10,6 @@ import xarray as xr
 
 from eofkit import api
 from eofkit.analysis.spectrum import north
-from eofkit.api import FIT_ARGUMENTS
 from eofkit.checks import check_count
 from eofkit.errors import EofkitError, listed, unknown
 from eofkit.grid.coverage import inside, uncovered
@@ -64,9 +63,9 @@ def index(
     definition = INDICES[name.lower()]
     mode = definition.mode if mode is None else mode
     check_count("mode", mode, 1)
-    asked = {key: options.pop(key) for key in FIT_ARGUMENTS if key in options}
+    asked = {key: options.pop(key) for key in api.FIT_ARGUMENTS if key in options}
     given = {"lat": definition.lat, "lon": definition.lon, "remove": definition.remove, **options}
-    parsed = Options.parse({"var": var, **given}, also=(*FIT_ARGUMENTS, "mode"))
+    parsed = Options.parse({"var": var, **given}, also=(*api.FIT_ARGUMENTS, "mode"))
     read = interpreted(data, parsed)
     for field in read.fields:
         _check_grid(field, definition, parsed)

@@ -148,7 +148,9 @@ def _project_tile(
     return block @ projector, overlaps, *seen
 
 
-def _inspect(shape: tuple[int, int], seen: Any, level_check: LevelCheck | None) -> tuple[Any, int]:
+def _inspect(
+    shape: tuple[int, int], seen: list, level_check: LevelCheck | None
+) -> tuple[np.ndarray, int]:
     """Which rows are wholly missing, and how many cells have gaps besides."""
     (n, p), (parts, by_column, by_row) = shape, seen
     empty = np.zeros(n, bool) if by_row is None else by_row == p

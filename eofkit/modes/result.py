@@ -323,8 +323,7 @@ class Modes(Result):
         from eofkit.analysis.rotation import rotate
 
         known = target.eofs if isinstance(target, Modes) else target
-        switches = {"scaled": scaled, "kaiser": kaiser, "weighted": weighted}
-        return Modes(rotate(self._fit, n_modes, kind, power, known, **switches))
+        return Modes(rotate(self._fit, n_modes, kind, scaled, kaiser, weighted, power, known))
 
     def align(self, other: Modes | Maps, by: str = "patterns") -> Modes:
         """The same modes, with the order, numbers and signs of their best matches in `other`.

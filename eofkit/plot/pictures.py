@@ -308,10 +308,13 @@ def _scales(values: np.ndarray, layer: _Layer, style: Style) -> list[Scale]:
     """A scale for each mode: the same one, unless that would leave the weakest mode blank."""
     # An option that names no variable is for the amplitude, and not for the phase.
     is_phase = layer.key == "phase" and layer.kind == "cyclic"
-    levels, cmap = (
-        option.get(layer.key) if isinstance(option, Mapping) else None if is_phase else option
-        for option in (style.levels, style.cmap)
-    )
+
+    def own(option: Any) -> Any:
+        if isinstance(option, Mapping):
+            return option.get(layer.key)
+        return None if is_phase else option
+
+    levels, cmap = own(style.levels), own(style.cmap)
     make = partial(
         make_scale, kind=layer.kind, name=layer.name, units=layer.units, levels=levels, cmap=cmap
     )

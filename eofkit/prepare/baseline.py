@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -63,10 +63,15 @@ class Baseline:
         return np.hstack(left), np.vstack(right)
 
     def apply(
-        self, raw: Matrix, samples: Samples, series: np.ndarray, means: Any, standardize: bool
+        self,
+        raw: Matrix,
+        samples: Samples,
+        series: np.ndarray,
+        global_means: np.ndarray | None,
+        standardize: bool,
     ) -> Anomalies:
         """Lazily subtract the `terms` from `raw`, in a precision that suits the analysis."""
-        removed = self.terms(samples, series, means)
+        removed = self.terms(samples, series, global_means)
         raw = in_safe_precision(raw, self.ranges, self.space, standardize)
         return Anomalies(samples, subtract(raw, *removed), removed)
 
@@ -119,11 +124,8 @@ class Estimator(NamedTuple):
 
     def estimate(self, observed: Observations) -> Baseline:
         """Solve for the baseline from the sums of a survey against `vectors`."""
-        samples, found, series = (
-            observed.samples,
-            observed.survey,
-            self.series[observed.samples.rows],
-        )
+        samples, found = observed.samples, observed.survey
+        series = self.series[samples.rows]
         known.require_whole(series, samples)
         design = self._design(samples, series)
         vectors, base = design.vectors(samples, series), base_rows(samples, self.base)

@@ -123,7 +123,7 @@ class Plan:
         rounding = scaling.Rounding.of(observed, baseline.ranges)
         deviations = rounding.deviations(values)
         scale = scaling.cell_scales(deviations, areas, space, options)
-        weights = np.sqrt(areas) / scale * (deviations > 0)
+        weights = scaling.cell_weights(areas, scale, deviations)
         cycles = notices.cycles_left(
             values.scaled(weights), baseline, options.anomaly, self.anomaly_is_default
         )

@@ -32,8 +32,9 @@ def cycles_left(
         )
     if not (unstated or anomaly == "monthly") or not design.is_submonthly(samples):
         return
+    fitted = baseline.vectors
     for name, vectors, chance in _fast_cycles(samples, anomaly):
-        if share := _share(weighted, _beyond(vectors, baseline.vectors), chance, 0.05):
+        if share := _share(weighted, _beyond(vectors, fitted), chance, 0.05):
             yield (
                 f"{name} holds {share:.0%} of the variance, so a leading mode may only show "
                 f"that. {_remedy(samples)}."

@@ -37,12 +37,12 @@ class Observations:
         """The same observations, less the samples that have no value."""
         if (used := self.survey.used).all():
             return self
-        if not used.any():
-            require_samples(self.samples, self.space, 0)
+        samples = self.samples.keeping(used)
+        if not len(samples):
+            require_samples(samples, self.space)
         found = dataclasses.replace(
             self.survey, missing=self.survey.gaps, used=used[used], basis=self.survey.basis[used]
         )
-        samples = self.samples.keeping(used)
         return dataclasses.replace(self, raw=self.raw.select(used), survey=found, samples=samples)
 
     def keeping_rows(self, rows: np.ndarray) -> Observations:
@@ -98,9 +98,9 @@ def observe(source: Source, layout: Layout, vectors: np.ndarray) -> Iterator[Obs
         yield whole.without_empty_rows()
 
 
-def require_samples(samples: Samples, space: Space, count: int | None = None) -> None:
-    """Refuse fewer than two samples. The `count` is that of the rows in use, unless it is given."""
-    if (count := len(samples) if count is None else count) < 2:
+def require_samples(samples: Samples, space: Space) -> None:
+    """Refuse fewer than two samples in use."""
+    if (count := len(samples)) < 2:
         name, where = space.fields[0].name, ", ".join(map(str, samples.dims))
         problem = "has no values at all" if count == 0 else f"has only one {where or 'map'}"
         raise EofkitError(

@@ -13,6 +13,7 @@ from eofkit.linalg.matrix import Matrix
 from eofkit.methods.base import Factors, Problem
 from eofkit.prepare.baseline import Baseline, base_rows
 from eofkit.prepare.design import Design
+from eofkit.prepare.scaling import cell_weights
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,7 +46,7 @@ class Preparation:
     @property
     def weights(self) -> np.ndarray:
         """√a/s, and 0 at constant cells."""
-        return np.sqrt(self.areas) / self.scale * (self.deviations > 0)
+        return cell_weights(self.areas, self.scale, self.deviations)
 
     @property
     def weighting(self) -> str:

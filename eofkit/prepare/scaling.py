@@ -73,3 +73,8 @@ def cell_scales(
         if options.balance and len(space.fields) > 1:
             scale[at] *= np.sqrt(variance)
     return scale
+
+
+def cell_weights(areas: np.ndarray, scale: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+    """√a/s, and 0 at constant cells."""
+    return np.sqrt(areas) / scale * (deviations > 0)
