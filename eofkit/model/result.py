@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import pandas as pd
 import xarray as xr
 
 from eofkit.errors import EofkitError
-from eofkit.model import storage
 from eofkit.model.display import Summary, as_html, as_text
-from eofkit.model.storage.contents import Contents
 from eofkit.outputs.kinds import RESULT, TABLE, kind_of_result
+
+if TYPE_CHECKING:
+    from eofkit.model.storage.contents import Contents
 
 Value = TypeVar("Value")
 
@@ -51,6 +52,8 @@ class Result:
         >>> xr.open_dataset("data/z500_djf.nc").eof.fit().to_dataset().eofs.dims
         ('mode', 'lat', 'lon')
         """
+        from eofkit.model import storage
+
         return storage.to_dataset(self._contents())
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:

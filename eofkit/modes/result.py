@@ -1,7 +1,7 @@
 """`Modes`, the result of a fit as users see it.
 
-It only documents and forwards: each member is a function of a `Fit`. The analyses and figures are
-imported when they are used, so that a plain fit does not wait for them.
+It only documents and forwards: each member is a function of a `Fit`. Analyses, figures and saving
+are imported when they are used, so that a plain fit does not wait for them.
 """
 
 from __future__ import annotations
@@ -23,13 +23,12 @@ from eofkit.model.labelling import Maps
 from eofkit.model.projection import project
 from eofkit.model.reconstruction import reconstruct
 from eofkit.model.result import Result, member
-from eofkit.model.storage import schema
-from eofkit.model.storage.contents import Contents
 from eofkit.model.tables import to_dataframe
 from eofkit.modes.summary import summarise
 from eofkit.prepare.applying import FITTED
 
 if TYPE_CHECKING:
+    from eofkit.model.storage.contents import Contents
     from eofkit.modes.plots import Plots
 
 
@@ -422,4 +421,6 @@ class Modes(Result):
         return summarise(self._fit)
 
     def _contents(self) -> Contents:
+        from eofkit.model.storage import schema
+
         return schema.contents_of(self._fit)
